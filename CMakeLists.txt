@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.20)
+project(ingot VERSION 0.1.0 LANGUAGES C CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.c src/device/vulkan/*.c)
+add_library(ingot_objects OBJECT ${sources})
+target_include_directories(ingot_objects PUBLIC include src)
+target_link_libraries(ingot_objects PUBLIC PkgConfig::XXHASH Threads::Threads m)

@@ -1,0 +1,144 @@
+/* The model API: load an ONNX file and run it. Threads may share a model; their runs take turns. */
+#ifndef INGOT_MODEL_H
+#define INGOT_MODEL_H
+
+#include "device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ingot_model ingot_model;
+
+typedef enum ingot_precision {
+  INGOT_PRECISION_MODEL, /* as accurate as the model's own types */
+  INGOT_PRECISION_FP16   /* fp32 weights and activations are stored as fp16; sums stay fp32 */
+} ingot_precision;
+
+/* One call of a user's operator. `plan` sees shapes alone, and says what to launch. */
+typedef struct ingot_operator_call {
+  const ingot_tensor *inputs; /* type and shape */
+  size_t input_count;
+  ingot_tensor *outputs; /* `plan` sets the type and shape of each */
+  size_t output_count;
+  uint64_t threads[3];          /* `plan` sets the range to launch; a zero after the first counts as one */
+  unsigned char constants[128]; /* `plan` writes the kernel's push constants */
+  const void *node;             /* for ingot_operator_attribute */
+} ingot_operator_call;
+
+/* A user's kernel as an ONNX operator. Its bindings are the node's inputs, then its outputs. */
+typedef struct ingot_operator {
+  const char *domain;
+  const char *name;
+  ingot_kernel *kernel;
+  /* Called once for each set of input shapes. Returns NULL, or the reason to refuse them. */
+  const char *(*plan)(void *user, ingot_operator_call *call);
+  void *user;
+} ingot_operator;
+
+/* Copies up to `capacity` numbers of the node's attribute `name`, and returns how many it has. */
+INGOT_API size_t ingot_operator_attribute(const ingot_operator_call *call, const char *name, double *values,
+                                          size_t capacity);
+
+typedef struct ingot_model_options {
+  ingot_precision precision;
+  const char *data_dir; /* where external data lies; default: beside the model's file */
+  const ingot_operator *operators;
+  size_t operator_count;
+  ingot_progress_fn progress; /* also called by a run that has to compile kernels */
+  void *progress_user;
+  bool plain; /* one kernel for each primitive and no matrix units: slow, and a reference for the fast plan */
+} ingot_model_options;
+
+/* With a NULL device the model can be described, unsupported operators included, but not run. */
+INGOT_API ingot_status ingot_model_load(ingot_device *device, const char *path, const ingot_model_options *options,
+                                        ingot_model **model);
+
+/* `data` is not used after the call returns. */
+INGOT_API ingot_status ingot_model_load_memory(ingot_device *device, const void *data, size_t size,
+                                               const ingot_model_options *options, ingot_model **model);
+
+INGOT_API void ingot_model_release(ingot_model *model);
+
+/* An input or output as the file declares it. */
+typedef struct ingot_port {
+  const char *name;
+  ingot_type type;
+  int rank;                              /* -1 when not declared */
+  int64_t shape[INGOT_MAX_RANK];         /* -1 where the size can change */
+  const char *dim_names[INGOT_MAX_RANK]; /* the name of such a size, or NULL */
+  bool is_sequence;
+  bool is_optional; /* has ONNX's optional type */
+} ingot_port;
+
+typedef struct ingot_property {
+  const char *key, *value;
+} ingot_property;
+
+typedef struct ingot_operator_use {
+  const char *domain, *name;
+  size_t count;
+  bool supported;
+} ingot_operator_use;
+
+typedef struct ingot_model_info {
+  const ingot_port *inputs; /* those that a run needs, then the `default_count` that have an initialiser */
+  size_t input_count, default_count;
+  const ingot_port *outputs;
+  size_t output_count;
+  const ingot_operator_use *operators;
+  size_t operator_count;
+  const ingot_property *metadata;
+  size_t metadata_count;
+  const char *producer, *graph_name, *graph_description, *domain, *description;
+  int64_t version, opset;
+  uint64_t weight_bytes;
+} ingot_model_info;
+
+/* The result lives as long as the model. */
+INGOT_API const ingot_model_info *ingot_model_describe(const ingot_model *model);
+
+/* Runs the model and waits for it. Work on other streams that writes the inputs must have finished.
+ *
+ * `outputs` names the results wanted; the run sets their type and shape. An output with `data` and `capacity`, with
+ * `buffer` or with `image` is written there. Any other gets new memory: free it with ingot_tensor_release. */
+INGOT_API ingot_status ingot_model_run(ingot_model *model, const ingot_tensor *inputs, size_t input_count,
+                                       ingot_tensor *outputs, size_t output_count);
+
+/* Makes the run in progress, if any, end soon with INGOT_ERROR_CANCELLED. Safe in any thread and in a signal handler. */
+INGOT_API void ingot_model_cancel(ingot_model *model);
+
+/* The latest run. */
+typedef struct ingot_run_stats {
+  size_t dispatches, barriers;
+  uint64_t activation_bytes;    /* the memory that the plan takes for intermediate results */
+  uint64_t live_bytes;          /* the largest set of them that is live at once */
+  double plan_seconds;          /* planning, less compilation; zero when the plan was cached */
+  ingot_precision precision;    /* the model's own once fp16 has overflowed */
+} ingot_run_stats;
+
+INGOT_API ingot_run_stats ingot_model_statistics(ingot_model *model);
+
+typedef struct ingot_dispatch_profile {
+  const char *kernel; /* the template and its schedule */
+  const char *nodes;  /* the ONNX nodes that it computes, separated by commas */
+  double seconds;     /* on the device, with the barrier after it */
+  double flops, bytes;
+  bool matrix_units;
+} ingot_dispatch_profile;
+
+typedef void (*ingot_profile_fn)(void *user, const ingot_dispatch_profile *dispatch);
+
+/* As ingot_model_run, but times each dispatch alone and reports them in order. */
+INGOT_API ingot_status ingot_model_profile(ingot_model *model, const ingot_tensor *inputs, size_t input_count,
+                                           ingot_tensor *outputs, size_t output_count, ingot_profile_fn report,
+                                           void *user);
+
+/* Decodes a serialised ONNX TensorProto into host memory. Free it with ingot_tensor_release. */
+INGOT_API ingot_status ingot_tensor_decode(const void *data, size_t size, ingot_tensor *tensor);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

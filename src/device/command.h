@@ -1,0 +1,56 @@
+/* What the model runtime needs from the device layer beyond the public API: command lists with explicit barriers. */
+#ifndef INGOT_DEVICE_COMMAND_H
+#define INGOT_DEVICE_COMMAND_H
+
+#include <ingot/device.h>
+
+#include <stdatomic.h>
+
+typedef struct Binding {
+  ingot_buffer *buffer;
+  size_t offset, size;
+} Binding;
+
+typedef enum CommandKind {
+  COMMAND_DISPATCH,
+  COMMAND_BARRIER,  /* later commands see what earlier ones wrote, and start after they end */
+  COMMAND_TIMESTAMP /* notes the time at which all earlier commands have ended */
+} CommandKind;
+
+typedef struct Command {
+  CommandKind kind;
+  ingot_kernel *kernel;
+  uint32_t groups[3];
+  const void *constants; /* push constants; a generated kernel gets its tensors' addresses here */
+  uint32_t constant_bytes;
+  const Binding *bindings; /* a user's kernel: its storage buffers, in order */
+  uint32_t binding_count;
+  double cost; /* arithmetic operations plus bytes moved; long lists are split into submissions by it */
+} Command;
+
+/* Encodes the commands once. The sequence keeps its kernels, its bindings and the `reached` buffers (those that
+ * kernels reach by address) alive. A replay is ordered with the stream's other work, and what it wrote to host memory
+ * is visible after ingot_stream_synchronize. */
+ingot_status sequence_create(ingot_device *device, const Command *commands, size_t count, ingot_buffer *const *reached,
+                             size_t reached_count, ingot_sequence **sequence);
+
+/* Replays and waits, with the least latency that the device allows. Stops between submissions once `*cancel` is set. */
+ingot_status sequence_run(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel);
+
+/* The times of the sequence's COMMAND_TIMESTAMPs in its latest finished replay, in seconds from the first. */
+ingot_status sequence_times(ingot_sequence *sequence, double *seconds);
+
+/* Creates `count` kernels on worker threads: all of them, or none. */
+ingot_status kernels_create(ingot_device *device, const ingot_kernel_desc *descs, size_t count,
+                            ingot_progress_fn progress, void *user, ingot_kernel **kernels);
+
+/* Fills in a dispatch of a user's kernel over a range of threads, after checking the bindings against it. `command`
+ * comes with its kernel, bindings and constants set; `constant_bytes` is cut to what the kernel takes. */
+ingot_status command_prepare(Command *command, const uint64_t threads[3]);
+
+/* Add an owner, who calls the handle's release function. */
+ingot_device *device_retain(ingot_device *device);
+ingot_buffer *buffer_retain(ingot_buffer *buffer);
+ingot_kernel *kernel_retain(ingot_kernel *kernel);
+
+#endif

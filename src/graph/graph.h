@@ -1,0 +1,230 @@
+/* The graph of primitives, as lowering builds it.
+ *
+ * A graph is built for concrete shapes. Builders check their arguments and unwind through the arena on a fault, so they
+ * never return NULL. They are lazy and cheap: views cost nothing, unused results are dropped, and chains of maps and
+ * reductions are fused, so an operator is best written as the plain composition of its parts. */
+#ifndef INGOT_GRAPH_GRAPH_H
+#define INGOT_GRAPH_GRAPH_H
+
+#include "base/table.h"
+#include "base/type.h"
+
+#include <ingot/device.h>
+
+enum { MAX_RANK = INGOT_MAX_RANK, MAX_SPATIAL = 3 };
+
+typedef struct Shape {
+  int rank;
+  int64_t dim[MAX_RANK];
+} Shape;
+
+#define SHAPE(...) (&(Shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
+#define SCALAR_SHAPE (&(Shape){0})
+
+typedef struct Node Node;
+
+/* An immutable view of a node's result. Lowering reads `type` and `shape`; the rest is the graph's business. */
+typedef struct Tensor {
+  Node *node;
+  ingot_type type;
+  Shape shape;
+  int64_t stride[MAX_RANK];
+  int64_t offset;
+} Tensor;
+
+typedef const Tensor *Value;
+
+/* Elementwise operations. Operands have one type, which is the result's unless noted. Integers wrap. */
+typedef enum Op {
+  OP_COPY,
+  OP_CAST,    /* see graph_cast */
+  OP_BITCAST, /* see graph_bitcast */
+  OP_NEG,
+  OP_ABS,
+  OP_SIGN,
+  OP_NOT, /* logical for bool, else bitwise; so are AND, OR and XOR */
+  OP_FLOOR,
+  OP_CEIL,
+  OP_ROUND, /* halves to even */
+  OP_SQRT,
+  OP_EXP,
+  OP_EXPM1,
+  OP_LOG,
+  OP_LOG1P,
+  OP_SIN,
+  OP_COS,
+  OP_TAN,
+  OP_ASIN,
+  OP_ACOS,
+  OP_ATAN,
+  OP_SINH,
+  OP_COSH,
+  OP_TANH,
+  OP_ASINH,
+  OP_ACOSH,
+  OP_ATANH,
+  OP_ERF,
+  OP_SIGMOID,
+  OP_IS_NAN, /* gives bool */
+  OP_IS_INF, /* gives bool */
+  OP_ADD,    /* the first with two operands */
+  OP_SUB,
+  OP_MUL,
+  OP_DIV,  /* integers round towards zero; division by zero gives zero */
+  OP_MOD,  /* takes the sign of the divisor */
+  OP_FMOD, /* takes the sign of the dividend */
+  OP_POW,
+  OP_MIN, /* MIN and MAX pass a NaN on */
+  OP_MAX,
+  OP_AND,
+  OP_OR,
+  OP_XOR,
+  OP_SHIFT_LEFT,
+  OP_SHIFT_RIGHT,
+  OP_WRAP_INDEX, /* (i, n): i, or i + n if negative; outside [-n, n) the run fails */
+  OP_EQUAL,      /* comparisons give bool */
+  OP_LESS,
+  OP_LESS_EQUAL,
+  OP_WHERE, /* see graph_where */
+  OP_COUNT
+} Op;
+
+/* An initialiser or constant of the file. It outlives every graph. */
+typedef struct Weight {
+  ingot_type type;
+  Shape shape;
+  uint64_t hash;        /* of the contents */
+  const void *host;     /* kept for small ones, else NULL */
+  ingot_buffer *buffer; /* for those without `host` */
+} Weight;
+
+typedef struct Graph Graph;
+
+struct Graph {
+  Arena *arena;
+  const char *origin; /* the ONNX node being lowered, for profiles; it must outlive the graph */
+
+  /* Set by lowering: calls graph_keep on each tensor that later operators may use. graph_read calls it before it runs
+   * what has been built so far, so that those are not computed twice. */
+  void (*list_live)(Graph *g, void *lowering);
+  void *lowering;
+
+  struct GraphState *state;
+};
+
+/* A shape or type that the operation cannot take. The caller of the lowering adds the node's name to the message. */
+#define graph_fail(g, ...) arena_fail((g)->arena, INGOT_ERROR_MODEL, __VA_ARGS__)
+#define graph_refuse(g, ...) arena_fail((g)->arena, INGOT_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+/* Shapes */
+
+int64_t shape_count(const Shape *shape);
+bool shape_equal(const Shape *a, const Shape *b);
+Shape shape_broadcast(Graph *g, const Shape *a, const Shape *b);
+const char *shape_text(Graph *g, const Shape *shape); /* "[2, 3]" */
+static inline int64_t tensor_count(Value x) { return shape_count(&x->shape); }
+
+/* `axis` counted from the front; a negative one counts from the back. Fails outside [-rank, rank). Every builder that
+ * takes an axis passes it through here. */
+int graph_axis(Graph *g, int64_t axis, int rank);
+
+/* Constants. Small ones, and what is computed from them alone, stay on the host. */
+
+Value graph_weight(Graph *g, const Weight *weight);
+Value graph_constant(Graph *g, ingot_type type, const Shape *shape, const void *data); /* copies `data` */
+Value graph_number(Graph *g, ingot_type type, double value);                           /* a scalar of any type */
+Value graph_integer(Graph *g, ingot_type type, int64_t value);                         /* the same, exact for int64 */
+Value graph_iota(Graph *g, ingot_type type, int64_t count);                            /* 0, 1, ... count - 1 */
+
+/* The elements in row-major order, on the host. This is free for constants and shapes. For anything else it runs the
+ * graph built so far and waits, in every run: use it only where a shape or a branch depends on the values. */
+const Scalar *graph_read(Graph *g, Value x);
+bool graph_is_constant(Value x); /* depends on no input's values */
+void graph_keep(Graph *g, Value x);
+
+/* Views */
+
+Value graph_reshape(Graph *g, Value x, const Shape *shape);
+Value graph_permute(Graph *g, Value x, const int *order); /* axis i of the result is axis order[i] of x */
+Value graph_move_axis(Graph *g, Value x, int from, int to);
+Value graph_unsqueeze(Graph *g, Value x, int axis);
+Value graph_squeeze(Graph *g, Value x, int axis);
+Value graph_expand(Graph *g, Value x, const Shape *shape); /* x must broadcast to exactly `shape` */
+Value graph_slice(Graph *g, Value x, int axis, int64_t start, int64_t count, int64_t step); /* all within the axis */
+Value graph_diagonal(Graph *g, Value x, int axis, int other); /* `axis` becomes the diagonal and `other` is removed */
+
+/* Appends an axis of `size` taps, `dilation` apart; `axis` then counts the windows that fit, `step` apart. */
+Value graph_unfold(Graph *g, Value x, int axis, int64_t size, int64_t step, int64_t dilation);
+
+/* Maps. Operands broadcast as in NumPy. Types under 32 bits are computed in 32; floats are rounded only when stored. */
+
+Value graph_unary(Graph *g, Op op, Value x);
+Value graph_binary(Graph *g, Op op, Value a, Value b);
+Value graph_where(Graph *g, Value condition, Value a, Value b);
+
+/* Rounds to nearest even, or towards zero into an integer. Beyond a floating type's range it gives infinity, or NaN
+ * where the type has none (float4 saturates). */
+Value graph_cast(Graph *g, Value x, ingot_type type);
+Value graph_bitcast(Graph *g, Value x, ingot_type type); /* between types of one width */
+
+/* Adds before[i] and after[i] elements of the scalar `fill` (NULL: zero) on each axis. Negative amounts crop. */
+Value graph_pad(Graph *g, Value x, const int64_t *before, const int64_t *after, Value fill);
+Value graph_concat(Graph *g, const Value *parts, size_t count, int axis);
+
+/* ONNX's Gather and GatherElements. Indices of any integer type pass through OP_WRAP_INDEX. In graph_take_along, x and
+ * `indices` have one rank and broadcast against each other off `axis`. */
+Value graph_take(Graph *g, Value x, int axis, Value indices);
+Value graph_take_along(Graph *g, Value x, int axis, Value indices);
+
+/* Reductions. `axes` has a bit for each axis to reduce, which stays with size 1. `op` is ADD, MUL, MIN or MAX. */
+
+Value graph_reduce(Graph *g, Op op, Value x, unsigned axes);
+Value graph_mean(Graph *g, Value x, unsigned axes);
+Value graph_softmax(Graph *g, Value x, int axis);
+
+/* Products. Integer operands must be 32 or 64 bits wide. */
+
+/* [..., M, K] by [..., K, N], with the leading axes broadcast. matmul(softmax(f(matmul(q, k))), v), for any chain of
+ * maps f, becomes one attention kernel; so does the same with where(is_nan(p), 0, p) after the softmax. */
+Value graph_matmul(Graph *g, Value a, Value b);
+
+/* A sliding window over the axes after the first two. */
+typedef struct Window {
+  int64_t size[MAX_SPATIAL], step[MAX_SPATIAL], dilation[MAX_SPATIAL];
+  int64_t before[MAX_SPATIAL], after[MAX_SPATIAL];
+} Window;
+
+/* [N, C, spatial...] to [N, C, windows..., taps...], padded with `fill`. Pooling is a reduction over the taps. */
+Value graph_windows(Graph *g, Value x, const Window *window, Value fill);
+
+/* [N, C, spatial...] with weights [M, C / groups, taps...] gives [N, M, windows...]. */
+Value graph_conv(Graph *g, Value x, Value weights, const Window *window, int64_t groups);
+
+/* Routines: primitives that fuse with nothing. */
+
+/* The inclusive running ADD or MUL along `axis`. */
+Value graph_scan(Graph *g, Op op, Value x, int axis);
+
+/* The int32 positions of the first `count` elements along `axis` in sorted order. Stable; NaN is the largest. */
+Value graph_argsort(Graph *g, Value x, int axis, bool descending, int64_t count);
+
+/* `data` [rows, width] with row indices[i] (int32, in range) combined with row i of `updates` [n, width], in the order
+ * of i. `op` is COPY to replace, or ADD, MUL, MIN or MAX. */
+Value graph_scatter(Graph *g, Op op, Value data, Value indices, Value updates);
+
+/* Greedy suppression in each list of `boxes` [lists, n, 4] (float32 low y, low x, high y, high x), best first. Gives
+ * bool [lists, n]: the first `limit` boxes that are `eligible` [lists, n] and overlap no earlier kept box by an
+ * intersection over union above the scalar `threshold`. */
+Value graph_suppress(Graph *g, Value boxes, Value eligible, Value threshold, int64_t limit);
+
+/* A user's kernel over dense `inputs`. `results` gives the type and shape of each output. */
+typedef struct CustomCall {
+  ingot_kernel *kernel;
+  uint64_t threads[3];
+  unsigned char constants[128];
+} CustomCall;
+
+void graph_custom(Graph *g, const CustomCall *call, const Value *inputs, size_t input_count,
+                  const ingot_tensor *results, size_t result_count, Value *outputs);
+
+#endif

@@ -1,0 +1,45 @@
+/* Reads an ONNX file, and lowers it onto the graph of primitives. */
+#ifndef INGOT_ONNX_ONNX_H
+#define INGOT_ONNX_ONNX_H
+
+#include "graph/graph.h"
+
+#include <ingot/model.h>
+
+typedef struct OnnxModel OnnxModel;
+
+/* Weights up to this size stay on the host. */
+enum { ONNX_HOST_WEIGHT_BYTES = 4096 };
+
+typedef struct OnnxSource {
+  const char *path; /* the file to read; or else `data` */
+  const void *data;
+  size_t size;
+  const char *data_dir; /* for external data; NULL: beside `path`, or none */
+  const ingot_operator *operators; /* copied; the kernels must outlive the model */
+  size_t operator_count;
+
+  /* Takes a larger weight, dense and little-endian, and sets `*buffer`, which stays the callee's. With NULL, the model
+   * is only described: no weight is read, and unsupported operators are listed in the info and not refused. */
+  ingot_status (*store)(void *user, const void *data, size_t size, ingot_buffer **buffer);
+  void *user;
+} OnnxSource;
+
+ingot_status onnx_read(const OnnxSource *source, OnnxModel **model);
+void onnx_free(OnnxModel *model);
+const ingot_model_info *onnx_info(const OnnxModel *model);
+
+/* What flows along an edge of an ONNX graph. */
+typedef struct OnnxValue {
+  ingot_tensor_kind kind;
+  Value tensor;
+  const Value *items;
+  size_t item_count;
+} OnnxValue;
+
+/* Builds the model in `g`. `inputs` has an entry for each input of the info, defaults included, where all zeros picks
+ * the initialiser. Result i is the model's output wanted[i]. A failure unwinds, with the node named in the message. */
+void onnx_lower(const OnnxModel *model, Graph *g, const OnnxValue *inputs, const size_t *wanted, size_t wanted_count,
+                OnnxValue *results);
+
+#endif
