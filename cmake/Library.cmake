@@ -1,0 +1,86 @@
+# The library: ingot_objects (every internal symbol, for white-box tests), ingot (shared) and ingot_static.
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+file(GLOB_RECURSE shaders CONFIGURE_DEPENDS src/*.glsl)
+file(GLOB schemas CONFIGURE_DEPENDS src/onnx/*.proto)
+
+# Each NAME.glsl becomes `const char NAME_glsl[]`, declared in "embedded.h".
+set(declarations "")
+foreach(shader IN LISTS shaders)
+  cmake_path(GET shader STEM name)
+  string(MAKE_C_IDENTIFIER ${name}_glsl name)
+  string(APPEND declarations "extern const char ${name}[];\n")
+  add_custom_command(
+    OUTPUT ${generated}/${name}.c
+    COMMAND ${CMAKE_COMMAND} -DNAME=${name} -DINPUT=${shader} -DOUTPUT=${generated}/${name}.c
+            -P ${CMAKE_CURRENT_LIST_DIR}/EmbedText.cmake
+    DEPENDS ${shader} ${CMAKE_CURRENT_LIST_DIR}/EmbedText.cmake
+    VERBATIM)
+  list(APPEND sources ${generated}/${name}.c)
+endforeach()
+file(CONFIGURE OUTPUT ${generated}/embedded.h CONTENT "#pragma once\n${declarations}")
+
+# Each NAME.proto becomes "NAME.pb-c.h" and its code.
+find_program(PROTOC protoc REQUIRED)
+find_program(PROTOC_GEN_C protoc-gen-c REQUIRED)
+foreach(schema IN LISTS schemas)
+  cmake_path(GET schema STEM name)
+  add_custom_command(
+    OUTPUT ${generated}/${name}.pb-c.c ${generated}/${name}.pb-c.h
+    COMMAND ${PROTOC} --plugin=${PROTOC_GEN_C} --c_out=${generated} -I${PROJECT_SOURCE_DIR}/src/onnx ${schema}
+    DEPENDS ${schema}
+    VERBATIM)
+  list(APPEND sources ${generated}/${name}.pb-c.c)
+endforeach()
+
+find_package(Threads REQUIRED)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
+# Headers alone: the loader is opened at run time, so that a machine without one gets a message.
+find_path(VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
+set(dependencies PkgConfig::XXHASH PkgConfig::PROTOBUF_C Threads::Threads m ${CMAKE_DL_LIBS})
+if(INGOT_COMPILER)
+  # glslang 12 uses these two packages without loading them.
+  find_package(SPIRV-Tools-opt CONFIG QUIET)
+  find_package(SPIRV-Tools-link CONFIG QUIET)
+  find_package(glslang CONFIG REQUIRED)
+  list(APPEND dependencies glslang::SPIRV glslang::glslang glslang::glslang-default-resource-limits)
+endif()
+
+add_library(ingot_objects OBJECT ${sources})
+target_include_directories(ingot_objects PUBLIC include src)
+target_include_directories(ingot_objects SYSTEM PUBLIC ${generated} ${VULKAN_HEADERS})
+target_compile_definitions(ingot_objects PUBLIC $<$<NOT:$<BOOL:${INGOT_COMPILER}>>:INGOT_NO_COMPILER>)
+target_link_libraries(ingot_objects PUBLIC ${dependencies})
+
+add_library(ingot SHARED $<TARGET_OBJECTS:ingot_objects>)
+target_link_libraries(ingot PRIVATE ${dependencies})
+set_target_properties(ingot PROPERTIES VERSION ${PROJECT_VERSION}
+                                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Hidden visibility does not reach dependencies that are linked statically.
+if(APPLE)
+  target_link_options(ingot PRIVATE "LINKER:-exported_symbol,_ingot_*")
+else()
+  file(CONFIGURE OUTPUT ${generated}/exports.map CONTENT "{ global: ingot_*; local: *; };\n")
+  target_link_options(ingot PRIVATE LINKER:--version-script=${generated}/exports.map LINKER:--gc-sections)
+  # Apple's linker does this by itself.
+  set(localize COMMAND ${CMAKE_OBJCOPY} --localize-hidden ingot.o)
+endif()
+
+# An archive shows hidden symbols too, so it holds one object in which they are already resolved and local.
+add_custom_command(
+  OUTPUT ingot.o
+  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ingot.o $<TARGET_OBJECTS:ingot_objects>
+  ${localize}
+  DEPENDS ingot_objects $<TARGET_OBJECTS:ingot_objects>
+  COMMAND_EXPAND_LISTS VERBATIM)
+add_library(ingot_static STATIC ingot.o)
+target_link_libraries(ingot_static INTERFACE "$<BUILD_INTERFACE:${dependencies}>")
+set_target_properties(ingot_static PROPERTIES OUTPUT_NAME ingot LINKER_LANGUAGE C)
+
+foreach(target ingot ingot_static)
+  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  add_library(ingot::${target} ALIAS ${target})
+endforeach()
