@@ -1,0 +1,239 @@
+"""A loaded model, with the interface of ONNX Runtime's InferenceSession."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from . import _native
+from ._binding import IOBinding, OrtValue
+from ._compat import PROVIDER, RunOptions, SessionOptions
+from ._device import DeviceLike, as_device
+from ._errors import InvalidArgument
+from ._tensor import Tensor
+from ._types import as_array, from_array, to_array, to_dtype, type_name
+
+if TYPE_CHECKING:
+    from ._native import Spec
+
+Feed = Mapping[str, Any]
+Provider = str | tuple[str, Mapping[str, Any]]
+_PRECISIONS = ("model", "fp16")
+
+
+class NodeArg(NamedTuple):
+    """An input or output. A size that can change is its name, or None."""
+
+    name: str
+    shape: list[int | str | None]
+    type: str
+
+
+class ModelMetadata(NamedTuple):
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+class RunStatistics(NamedTuple):
+    """The latest run; see ingot_run_stats in model.h."""
+
+    dispatches: int
+    barriers: int
+    activation_bytes: int
+    live_bytes: int
+    plan_seconds: float
+    precision: str
+
+
+class Dispatch(NamedTuple):
+    """One row of a profile."""
+
+    kernel: str
+    nodes: str
+    seconds: float
+    flops: float
+    bytes: float
+    matrix_units: bool
+
+
+class _Port(NamedTuple):
+    name: str
+    number: int
+    shape: list[int | str | None]
+    is_sequence: bool
+    is_optional: bool
+
+    def public(self) -> NodeArg:
+        text = f"seq({type_name(self.number)})" if self.is_sequence else type_name(self.number)
+        shape = [] if self.is_sequence or self.is_optional else list(self.shape)
+        return NodeArg(self.name, shape, f"optional({text})" if self.is_optional else text)
+
+
+def _device_id(providers: Sequence[Provider], options: Sequence[Mapping[str, Any]]) -> int | None:
+    """The GPU that a program names in ONNX Runtime's way. Zero is what programs write for the default."""
+    given = [*options, *(provider[1] for provider in providers if not isinstance(provider, str))]
+    return next((int(entry["device_id"]) for entry in given if "device_id" in entry), 0) or None
+
+
+class InferenceSession:
+    """An ONNX model on a device. Threads may share it, and it can be pickled."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        device: DeviceLike = None,
+        precision: Literal["model", "fp16"] = "model",
+        plain: bool = False,
+        data_dir: str | os.PathLike[str] | None = None,
+        disabled_optimizers: object = None,
+    ) -> None:
+        if precision not in _PRECISIONS:
+            raise InvalidArgument(f"precision is 'model' or 'fp16', not {precision!r}")
+        if device is None:
+            device = _device_id(providers or (), provider_options or ())
+        self.device = as_device(device)
+        self._options = sess_options or SessionOptions()
+        if isinstance(path_or_bytes, str | os.PathLike):
+            self._source: Path | bytes = Path(path_or_bytes).absolute()
+        else:
+            self._source = memoryview(path_or_bytes).tobytes() if type(path_or_bytes) is not bytes else path_or_bytes
+        folder = None if data_dir is None else Path(data_dir).absolute()
+        self._keywords = {"device": device, "precision": precision, "plain": plain, "data_dir": folder}
+        self._handle, (inputs, defaults, outputs, metadata) = _native.load(
+            self.device._handle,
+            bytes(self._source),
+            isinstance(self._source, Path),
+            bytes(folder or b""),
+            _PRECISIONS.index(precision),
+            plain,
+        )
+        self._inputs, self._defaults, self._outputs = ([_Port(*p) for p in ps] for ps in (inputs, defaults, outputs))
+        self._ports = {port.name: port for port in self._inputs + self._defaults}
+        self._output_names = [port.name for port in self._outputs]
+        self._metadata = metadata
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        run_options: RunOptions | None = None,
+        *,
+        on_device: bool = False,
+    ) -> list[Any]:
+        """The named outputs, or all of them: NumPy arrays, or Tensors with `on_device`."""
+        memory = on_device or None
+        outputs: list[Spec] = [(name, 0, (), memory) for name in output_names or self._output_names]
+        results = _native.run(self._handle, self._feed(input_feed), outputs)
+        return [self._result(result, on_device) for result in results]
+
+    def profile(self, input_feed: Feed) -> list[Dispatch]:
+        """Runs the model, and times each dispatch alone."""
+        rows: list[tuple[Any, ...]] = []
+        _native.run(self._handle, self._feed(input_feed), [(name, 0, (), None) for name in self._output_names], rows)
+        return [Dispatch(*row) for row in rows]
+
+    def statistics(self) -> RunStatistics:
+        statistics = RunStatistics(*_native.run_statistics(self._handle))
+        return statistics._replace(precision=_PRECISIONS[int(statistics.precision)])
+
+    def _feed(self, feed: Feed) -> "list[Spec]":
+        return [from_array(n, v) if type(v) is np.ndarray else self._input(n, v) for n, v in feed.items()]
+
+    def _input(self, name: str, value: Any, is_item: bool = False) -> "Spec":
+        if isinstance(value, OrtValue):
+            value = value.value
+        if isinstance(value, Tensor):
+            return self._on_device(name, value)
+        port = self._ports.get(name)
+        if port and value is None:
+            return name, port.number, (), None
+        if port and port.is_sequence and not is_item and isinstance(value, list | tuple):
+            return name, port.number, (), [self._input(name, item, is_item=True) for item in value]
+        # Python's own numbers have no width, so they take the model's.
+        if port and type(value) in (list, tuple, int, float, bool):
+            value = np.array(value, to_dtype(port.number))
+        return from_array(name, as_array(value))
+
+    def _on_device(self, name: str, tensor: Tensor) -> "Spec":
+        if tensor.device is not self.device:
+            raise InvalidArgument(f"the tensor for {name!r} belongs to another Device than the session")
+        self.device.synchronize()
+        return tensor._spec(name)
+
+    def _result(self, result: Any, on_device: bool) -> Any:
+        if type(result) is tuple:
+            return Tensor._adopt(self.device, *result) if on_device else to_array(*result)
+        return result and [self._result(item, on_device) for item in result]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        targets = iobinding._targets
+        outputs = [
+            self._on_device(name, target) if isinstance(target, Tensor) else (name, 0, (), target)
+            for name, target in targets.items()
+        ]
+        results = _native.run(self._handle, self._feed(iobinding._inputs), outputs)
+        iobinding._results = []
+        for (name, target), result in zip(targets.items(), results, strict=True):
+            if not isinstance(target, Tensor | np.ndarray):
+                iobinding._results.append(self._result(result, bool(target)))
+            elif type(result) is tuple and (to_dtype(result[0]), result[1]) == (target.dtype, target.shape):
+                iobinding._results.append(target)
+            else:
+                actual = f"{to_dtype(result[0])} {result[1]}" if type(result) is tuple else "not a tensor"
+                raise InvalidArgument(f"output {name!r} is {actual}, but is bound to {target.dtype} {target.shape}")
+
+    def run_with_ort_values(
+        self, output_names: Sequence[str] | None, input_dict_ort_values: Feed, run_options: RunOptions | None = None
+    ) -> list[OrtValue]:
+        return [OrtValue(result) for result in self.run(output_names, input_dict_ort_values)]
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [port.public() for port in self._inputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [port.public() for port in self._defaults]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [port.public() for port in self._outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        *texts, version, properties = self._metadata
+        return ModelMetadata._make([*(text or "" for text in texts), version, dict(properties)])
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {PROVIDER: {"device": self.device.info.name}}
+
+    def set_providers(self, providers: object = None, provider_options: object = None) -> None:
+        """Has no effect: the session stays on its device."""
+
+    def disable_fallback(self) -> None:
+        """Has no effect: Ingot never falls back."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The model travels whole, since another machine may lack the file.
+        source, keywords = self._source, dict(self._keywords)
+        if isinstance(source, Path):
+            keywords["data_dir"] = keywords["data_dir"] or source.parent
+            source = source.read_bytes()
+        return functools.partial(InferenceSession, **keywords), (source, self._options)  # type: ignore[arg-type]

@@ -1,0 +1,148 @@
+/* Loading, describing and running models. */
+#include "native.h"
+
+#include <signal.h>
+
+static PyObject *from_port(const void *item) {
+  const ingot_port *port = item;
+  PyObject *shape = PyList_New(port->rank < 0 ? 0 : port->rank);
+  for (int i = 0; shape && i < port->rank; i++) {
+    PyObject *size = port->shape[i] < 0 ? from_text(port->dim_names[i]) : PyLong_FromLongLong(port->shape[i]);
+    if (!size || PyList_SetItem(shape, i, size)) Py_CLEAR(shape);
+  }
+  return Py_BuildValue("NiNii", from_text(port->name), port->type, shape, port->is_sequence, port->is_optional);
+}
+
+static PyObject *from_property(const void *item) {
+  const ingot_property *property = item;
+  return Py_BuildValue("NN", from_text(property->key), from_text(property->value));
+}
+
+static PyObject *from_model_info(const ingot_model_info *m) {
+  return Py_BuildValue("NNN(NNNNNLN)", FROM_ARRAY(m->inputs, m->input_count, from_port),
+                       FROM_ARRAY(m->inputs + m->input_count, m->default_count, from_port),
+                       FROM_ARRAY(m->outputs, m->output_count, from_port), from_text(m->producer),
+                       from_text(m->graph_name), from_text(m->graph_description), from_text(m->domain),
+                       from_text(m->description), (long long)m->version,
+                       FROM_ARRAY(m->metadata, m->metadata_count, from_property));
+}
+
+static void release_model(void *model) { ingot_model_release(model); }
+
+static PyObject *load(PyObject *module, PyObject *args) {
+  (void)module;
+  ingot_device *device;
+  ingot_model *model = NULL;
+  ingot_model_options options = {0};
+  const char *source;
+  Py_ssize_t size;
+  int is_path, plain;
+  if (!PyArg_ParseTuple(args, "O&y#pyip", to_handle, &device, &source, &size, &is_path, &options.data_dir,
+                        &options.precision, &plain))
+    return NULL;
+  if (!*options.data_dir) options.data_dir = NULL;
+  options.plain = plain;
+  CALL(is_path ? ingot_model_load(device, source, &options, &model)
+               : ingot_model_load_memory(device, source, (size_t)size, &options, &model));
+  PyObject *info = from_model_info(ingot_model_describe(model));
+  return Py_BuildValue("NN", wrap_handle(model, release_model), info);
+}
+
+/* Python handles a signal only once the main thread is back from C. While that thread is in a run, this handler passes
+ * Ctrl-C on to Python's and ends the run. */
+static ingot_model *volatile interruptible;
+static struct sigaction python_action;
+
+static void interrupt(int number) {
+  sigaction(number, &python_action, NULL);
+  raise(number);
+  ingot_model *model = interruptible;
+  if (model) ingot_model_cancel(model);
+}
+
+static void report_dispatch(void *list, const ingot_dispatch_profile *d) {
+  PyGILState_STATE gil = PyGILState_Ensure();
+  if (!PyErr_Occurred()) {
+    PyObject *row = Py_BuildValue("NNdddN", from_text(d->kernel), from_text(d->nodes), d->seconds, d->flops, d->bytes,
+                                  PyBool_FromLong(d->matrix_units));
+    if (row) PyList_Append(list, row);
+    Py_XDECREF(row);
+  }
+  PyGILState_Release(gil);
+}
+
+static ingot_status run_once(ingot_model *model, ingot_tensor *tensors, size_t inputs, size_t outputs,
+                             PyObject *profile) {
+  bool is_main = PyThread_get_thread_ident() == main_thread;
+  if (is_main) {
+    interruptible = model;
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = interrupt, .sa_flags = SA_NODEFER}, &python_action);
+  }
+  ingot_status status =
+      profile ? ingot_model_profile(model, tensors, inputs, tensors + inputs, outputs, report_dispatch, profile)
+              : ingot_model_run(model, tensors, inputs, tensors + inputs, outputs);
+  if (is_main) {
+    sigaction(SIGINT, &python_action, NULL);
+    interruptible = NULL;
+  }
+  return status;
+}
+
+/* Takes over the new outputs. One that was written in place gives (type, shape, None). */
+static PyObject *from_outputs(ingot_tensor *outputs, size_t count) {
+  PyObject *list = PyList_New((Py_ssize_t)count);
+  for (size_t i = 0; i < count; i++) {
+    ingot_tensor *output = &outputs[i];
+    if (!list) {
+      UNLOCKED(ingot_tensor_release(output));
+      continue;
+    }
+    bool in_place = !output->owned && (output->data || output->buffer);
+    PyObject *item = in_place ? Py_BuildValue("iNO", output->type, from_shape(output), Py_None) : from_tensor(output);
+    if (!item || PyList_SetItem(list, (Py_ssize_t)i, item)) Py_CLEAR(list);
+  }
+  return list;
+}
+
+static PyObject *run(PyObject *module, PyObject *args) {
+  (void)module;
+  ingot_model *model;
+  PyObject *input_list, *output_list, *profile = NULL, *results = NULL;
+  if (!PyArg_ParseTuple(args, "O&O!O!|O!", to_handle, &model, &PyList_Type, &input_list, &PyList_Type, &output_list,
+                        &PyList_Type, &profile))
+    return NULL;
+  size_t inputs = (size_t)PyList_Size(input_list), outputs = (size_t)PyList_Size(output_list);
+  ingot_tensor *tensors = PyMem_Calloc(inputs + outputs, sizeof *tensors);
+  if (!tensors) return PyErr_NoMemory();
+  for (size_t i = 0; i < inputs; i++)
+    if (!to_tensor(PyList_GetItem(input_list, (Py_ssize_t)i), &tensors[i])) goto done;
+
+  /* A cancelled run starts again if it was another thread's, or if the program's own handler lets it go on. */
+  ingot_status status = INGOT_ERROR_DRIVER;
+  do {
+    for (size_t i = 0; i < outputs; i++) {
+      if (!to_tensor(PyList_GetItem(output_list, (Py_ssize_t)i), &tensors[inputs + i])) goto done;
+      tensors[inputs + i].kind = INGOT_TENSOR;
+    }
+    UNLOCKED(status = run_once(model, tensors, inputs, outputs, profile));
+  } while (status == INGOT_ERROR_CANCELLED && !PyErr_CheckSignals());
+  results = status ? raise_status(status) : from_outputs(tensors + inputs, outputs);
+done:
+  for (size_t i = 0; i < inputs; i++) PyMem_Free(tensors[i].items);
+  PyMem_Free(tensors);
+  return results;
+}
+
+static PyObject *run_statistics(PyObject *module, PyObject *handle) {
+  (void)module;
+  ingot_model *model;
+  ingot_run_stats s = {0};
+  if (!to_handle(handle, &model)) return NULL;
+  UNLOCKED(s = ingot_model_statistics(model));
+  return Py_BuildValue("nnKKdi", (Py_ssize_t)s.dispatches, (Py_ssize_t)s.barriers,
+                       (unsigned long long)s.activation_bytes, (unsigned long long)s.live_bytes, s.plan_seconds,
+                       s.precision);
+}
+
+PyMethodDef model_functions[] = {
+    {"load", load, METH_VARARGS}, {"run", run, METH_VARARGS}, {"run_statistics", run_statistics, METH_O}, {0}};
