@@ -1,0 +1,81 @@
+# Short commands over scripts/setup.sh and CMake. docs/building.md describes them.
+BUILD ?= build
+PREFIX ?= /usr/local
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+FUZZ_SECONDS ?= 10
+
+SHELL := /bin/bash
+export PATH := $(CURDIR)/.deps/venv/bin:$(CURDIR)/.deps/native/bin:$(PATH)
+export CMAKE_PREFIX_PATH := $(CURDIR)/.deps/native$(if $(CMAKE_PREFIX_PATH),:$(CMAKE_PREFIX_PATH))
+export INGOT_BUILD := $(abspath $(BUILD))
+
+C_FILES = $(shell find $(wildcard include src cli python examples bench tests) -name '*.[ch]')
+SANITIZED := -DINGOT_SANITIZE=address,undefined -DINGOT_PYTHON=OFF
+
+# $(call build,FOLDER,CMAKE OPTIONS,TARGET)
+build = cmake -S . -B $1 -G Ninja --log-level=WARNING $2 $(CMAKE_FLAGS) && cmake --build $1 -j $(JOBS) -t $(or $3,all)
+ctest = INGOT_CACHE_DIR="$(abspath $1)/kernel-cache" ctest --test-dir $1 --output-on-failure --no-tests=error
+
+.PHONY: all demo install wheel test test-sanitized test-integration test-packaging fuzz lint format clean
+.PRECIOUS: .deps/%.python
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+
+all: .deps/native.done
+	$(call build,$(BUILD))
+
+.deps/native.done: scripts/setup.sh
+	scripts/setup.sh native
+	mkdir -p .deps && touch $@
+
+.deps/%.python: pyproject.toml .deps/native.done
+	scripts/setup.sh python $*
+	touch $@
+
+$(BUILD)/demo/resnet50.onnx: scripts/resnet.py | .deps/demo.python
+	python scripts/resnet.py resnet50 $(@D)
+
+demo: all $(BUILD)/demo/resnet50.onnx
+	$(BUILD)/ingot run $(BUILD)/demo/resnet50.onnx --input $(BUILD)/demo/coffee.png --crop 0.95 \
+	  --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --top 5 --labels $(BUILD)/demo/labels.txt
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+wheel: .deps/test.python
+	python -m pip wheel --no-deps --wheel-dir dist .
+
+test: all .deps/test.python
+	$(call ctest,$(BUILD))
+	pytest
+
+test-sanitized: .deps/test.python
+	$(call build,$(BUILD)/sanitized,$(SANITIZED))
+	$(call ctest,$(BUILD)/sanitized)
+	INGOT_BUILD=$(BUILD)/sanitized pytest tests/cli
+
+test-integration: all .deps/integration.python
+	pytest -m integration
+
+test-packaging: .deps/test.python all
+	pytest -m packaging
+
+# Needs clang with libFuzzer. Each tests/*/fuzz_NAME.c is a target.
+fuzz: .deps/native.done
+	CC=clang CXX=clang++ $(call build,$(BUILD)/fuzz,$(SANITIZED) -DINGOT_FUZZ_SECONDS=$(FUZZ_SECONDS),fuzzers)
+	$(call ctest,$(BUILD)/fuzz) -R '^fuzz_'
+
+lint: all .deps/lint.python
+	clang-format --dry-run --Werror $(C_FILES)
+	ruff format --check .
+	ruff check .
+	mypy
+	python scripts/tidy.py $(BUILD) $(JOBS)
+
+format: .deps/lint.python
+	clang-format -i $(C_FILES)
+	ruff check --quiet --fix-only .
+	ruff format .
+
+clean:
+	rm -rf $(BUILD) dist

@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Provides the dependencies, and is safe to run again.
+#
+#   setup.sh build         what compiling needs
+#   setup.sh native        that, a software driver, the validation layer, cmocka and Python
+#   setup.sh python GROUP  a dependency group of pyproject.toml, in .deps/venv
+#
+# Native packages go to .deps/native from conda-forge, or else come from the system's package manager.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+native=$PWD/.deps/native
+venv=$PWD/.deps/venv
+
+from_conda() {
+  local packages=(cmake ninja pkg-config glslang=16.6 libvulkan-headers=1.4.341 libvulkan-loader=1.4.341
+    protobuf-c=1.5.2 xxhash=0.8 libpng=1.6 libjpeg-turbo=3 zlib)
+  command -v c++ >/dev/null || packages+=(c-compiler cxx-compiler)
+  if [[ $level == native ]]; then
+    packages+=(python=3.12 cmocka=2.0)
+    [[ $OSTYPE == darwin* ]] || packages+=(mesa-lavapipe=26.2 vulkan-validation-layers=1.4.341)
+  fi
+  local action=create
+  [[ -d $native/conda-meta ]] && action=install
+  "$1" $action --yes --quiet --prefix "$native" --override-channels --channel conda-forge "${packages[@]}"
+  # This loader also searches its own etc/vulkan, so lavapipe joins the machine's drivers with no variable set.
+  mkdir -p "$native/etc"
+  ln -sfn ../share/vulkan "$native/etc/vulkan"
+}
+
+from_apt() {
+  local packages=(g++ cmake ninja-build pkg-config glslang-dev glslang-tools spirv-tools libvulkan-dev
+    libprotobuf-c-dev protobuf-c-compiler protobuf-compiler libxxhash-dev libpng-dev libjpeg-dev)
+  [[ $level == native ]] && packages+=(python3-dev python3-venv libcmocka-dev mesa-vulkan-drivers vulkan-validationlayers)
+  dpkg --status "${packages[@]}" &>/dev/null && return
+  local as_root=(env)
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}"
+}
+
+from_brew() {
+  brew install --quiet cmake ninja pkgconf glslang vulkan-headers vulkan-loader protobuf-c xxhash libpng jpeg-turbo
+  [[ $level == build ]] || brew install --quiet python cmocka
+}
+
+level=${1:-native}
+case $level in
+build | native)
+  for manager in micromamba:conda mamba:conda conda:conda apt-get:apt brew:brew; do
+    if command -v "${manager%:*}" >/dev/null; then
+      "from_${manager#*:}" "${manager%:*}"
+      exit
+    fi
+  done
+  echo "setup: no conda, apt or Homebrew here, so the packages in docs/building.md must be installed already" >&2
+  ;;
+python)
+  if [[ ! -x $venv/bin/python ]]; then
+    PATH=$native/bin:$PATH python3 -m venv "$venv"
+  fi
+  "$venv/bin/python" -m pip install --quiet 'pip>=25.1'
+  "$venv/bin/python" -m pip install --quiet --no-compile --group "$2"
+  ;;
+*)
+  echo "usage: $0 build | native | python GROUP" >&2
+  exit 2
+  ;;
+esac
