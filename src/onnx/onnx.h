@@ -15,7 +15,7 @@ typedef struct OnnxSource {
   const char *path; /* the file to read; or else `data` */
   const void *data;
   size_t size;
-  const char *data_dir; /* for external data; NULL: beside `path`, or none */
+  const char *data_dir;            /* for external data; NULL: beside `path`, or none */
   const ingot_operator *operators; /* copied; the kernels must outlive the model */
   size_t operator_count;
 

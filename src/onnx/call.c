@@ -1,0 +1,166 @@
+#include "onnx/call.h"
+
+#include <string.h>
+
+const OnnxValue *frame_value(Graph *g, Frame *frame, Slot slot) {
+  OnnxValue *value = &frame->values[slot];
+  const Weight *weight = frame->function->weights.at[slot];
+  if (weight && value->kind == INGOT_TENSOR && !value->tensor) value->tensor = graph_weight(g, weight);
+  return value;
+}
+
+const OnnxValue *input_value(Call *c, size_t index) {
+  return frame_value(c->g, c->frame, index < input_count(c) ? c->step->inputs.at[index] : SLOT_OMITTED_INPUT);
+}
+
+Value optional_input(Call *c, size_t index) {
+  const OnnxValue *value = input_value(c, index);
+  require(c, value->kind != INGOT_TENSOR_SEQUENCE, "input %zu is a sequence, and must be a tensor", index);
+  return value->tensor;
+}
+
+Value input(Call *c, size_t index) {
+  Value x = optional_input(c, index);
+  require(c, x, "input %zu is missing", index);
+  return x;
+}
+
+Value input_of_rank(Call *c, size_t index, int rank) {
+  Value x = input(c, index);
+  require(c, x->shape.rank == rank, "input %zu has the shape %s, and must have %d axes", index,
+          shape_text(c->g, &x->shape), rank);
+  return x;
+}
+
+static Slot output_slot(const Call *c, size_t index) {
+  return index < output_count(c) ? c->step->outputs.at[index] : SLOT_OMITTED_OUTPUT;
+}
+
+OnnxValue *output_value(Call *c, size_t index) { return &c->frame->values[output_slot(c, index)]; }
+bool wants_output(const Call *c, size_t index) { return c->frame->needed[output_slot(c, index)]; }
+void set_output(Call *c, size_t index, Value x) { *output_value(c, index) = (OnnxValue){.tensor = x}; }
+
+Ints read_ints(Call *c, Value x) {
+  static const int64_t none[1];
+  if (!x) return (Ints){0};
+  require(c, !type_is_float(x->type), "a size, axis or count has the type %s, and must be an integer",
+          ingot_type_name(x->type));
+  size_t count = (size_t)tensor_count(x);
+  if (count > MAX_STEPS) call_refuse(c, "a list has %zu sizes, and the limit is %d", count, MAX_STEPS);
+  return (Ints){count ? &graph_read(c->g, x)->i : none, count};
+}
+
+static void require_single(Call *c, Value x) {
+  require(c, tensor_count(x) == 1, "an input has the shape %s, and must be one number", shape_text(c->g, &x->shape));
+}
+
+int64_t read_int(Call *c, Value x) {
+  require_single(c, x);
+  return read_ints(c, x).at[0];
+}
+
+double read_number(Call *c, Value x) {
+  require_single(c, x);
+  Scalar value = *graph_read(c->g, x);
+  return type_is_float(x->type) ? value.f : (double)value.i;
+}
+
+Shape shape_from(Call *c, Ints sizes) {
+  require(c, sizes.at, "the shape is missing");
+  if (sizes.count > MAX_RANK) call_refuse(c, "a shape has %zu axes, and the limit is %d", sizes.count, MAX_RANK);
+  Shape shape = {(int)sizes.count};
+  memcpy(shape.dim, sizes.at, sizes.count * sizeof *sizes.at);
+  return shape;
+}
+
+static const Attribute *find_among(Attributes attributes, const char *name) {
+  for (const Attribute *a = attributes.at; a != attributes.at + attributes.count; a++)
+    if (a->name[0] == name[0] && !strcmp(a->name, name)) return a;
+  return NULL;
+}
+
+/* Follows references up through the callers. `owner` becomes the call whose node holds the attribute. */
+static const Attribute *find_attribute(const Call **owner, const char *name) {
+  const Attribute *a = find_among((*owner)->step->attributes, name);
+  if (!a || !a->reference) return a;
+  const Frame *frame = (*owner)->frame;
+  if (!frame->caller) return NULL;
+  *owner = frame->caller;
+  const Attribute *given = find_attribute(owner, a->reference);
+  return given ? given : find_among(frame->function->defaults, a->reference);
+}
+
+const Attribute *attribute(const Call *c, const char *name) { return find_attribute(&c, name); }
+
+static void require_kind(Call *c, bool fits, const char *name, const char *kind) {
+  require(c, fits, "the attribute '%s' must be %s", name, kind);
+}
+
+int64_t attr_int(Call *c, const char *name, int64_t fallback) {
+  const Attribute *a = attribute(c, name);
+  require_kind(c, !a || (a->ints && a->count == 1), name, "an integer");
+  return a ? a->ints[0] : fallback;
+}
+
+double attr_float(Call *c, const char *name, double fallback) {
+  const Attribute *a = attribute(c, name);
+  require_kind(c, !a || ((a->floats || a->ints) && a->count == 1), name, "a number");
+  return !a ? fallback : a->floats ? a->floats[0] : (double)a->ints[0];
+}
+
+const char *attr_string(Call *c, const char *name, const char *fallback) {
+  const Attribute *a = attribute(c, name);
+  require_kind(c, !a || (a->strings && a->count == 1), name, "a string");
+  return a ? a->strings[0] : fallback;
+}
+
+Ints attr_ints(Call *c, const char *name) {
+  const Attribute *a = attribute(c, name);
+  require_kind(c, !a || a->ints, name, "a list of integers");
+  return a ? (Ints){a->ints, a->count} : (Ints){0};
+}
+
+int attr_axis(Call *c, const char *name, int64_t fallback, int rank) {
+  return graph_axis(c->g, attr_int(c, name, fallback), rank);
+}
+
+ingot_type attr_type(Call *c, const char *name, ingot_type fallback) {
+  int64_t type = attr_int(c, name, 0);
+  require(c, type || fallback, "the attribute '%s' is missing", name);
+  if (type && (type != (uint8_t)type || !ingot_type_bits((ingot_type)type)))
+    call_refuse(c, "the element type %" PRId64 " is not supported", type);
+  return type ? (ingot_type)type : fallback;
+}
+
+int64_t checked_size(Call *c, const char *name, int64_t size, int64_t least) {
+  require(c, size >= least && size <= INT32_MAX, "'%s' is %" PRId64 ", and must be in [%" PRId64 ", 2^31)", name, size,
+          least);
+  return size;
+}
+
+int64_t attr_size(Call *c, const char *name, int64_t fallback, int64_t least) {
+  require(c, fallback >= least || attribute(c, name), "the attribute '%s' is missing", name);
+  return checked_size(c, name, attr_int(c, name, fallback), least);
+}
+
+int attr_choice(Call *c, const char *name, const char *const *choices) {
+  const char *text = attr_string(c, name, "");
+  if (!*text) return 0;
+  for (int i = 0; choices[i]; i++)
+    if (!strcmp(text, choices[i])) return i;
+  call_refuse(c, "'%s' is not a supported value of the attribute '%s'", text, name);
+}
+
+Ints list_argument(Call *c, size_t index, const char *name) {
+  Value list = optional_input(c, index);
+  return list ? read_ints(c, list) : attr_ints(c, name);
+}
+
+Closure attr_graph(Call *c, const char *name, size_t inputs) {
+  const Call *owner = c;
+  const Attribute *a = find_attribute(&owner, name);
+  require_kind(c, a && a->graph, name, "a graph");
+  require(c, a->graph->inputs.count == inputs, "the graph '%s' has %zu inputs, and must have %zu", name,
+          a->graph->inputs.count, inputs);
+  return (Closure){a->graph, owner->frame};
+}

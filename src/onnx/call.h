@@ -1,0 +1,100 @@
+/* What an operator's lowering sees of its node. Every accessor fails with a clear message on a malformed node. */
+#ifndef INGOT_ONNX_CALL_H
+#define INGOT_ONNX_CALL_H
+
+#include "onnx/program.h"
+
+#include <inttypes.h>
+
+/* The values of the main graph, or of one call of a function. */
+typedef struct Frame {
+  const Function *function;
+  const Call *caller;
+  OnnxValue *values;
+  bool *needed;
+} Frame;
+
+struct Call {
+  Graph *g;
+  const Step *step;
+  Frame *frame;
+  int opset, variant;
+
+  /* For the interpreter. */
+  const Body *body;
+  const Call *outer;
+  int depth;
+};
+
+#define call_fail(c, ...) graph_fail((c)->g, __VA_ARGS__)
+#define call_refuse(c, ...) graph_refuse((c)->g, __VA_ARGS__)
+#define require(c, condition, ...) ((condition) ? (void)0 : call_fail(c, __VA_ARGS__))
+
+/* Inputs and outputs */
+
+static inline size_t input_count(const Call *c) { return c->step->inputs.count; }
+static inline size_t output_count(const Call *c) { return c->step->outputs.count; }
+
+const OnnxValue *input_value(Call *c, size_t index); /* all zeros if omitted */
+Value optional_input(Call *c, size_t index);         /* NULL if omitted */
+Value input(Call *c, size_t index);
+Value input_of_rank(Call *c, size_t index, int rank);
+
+OnnxValue *output_value(Call *c, size_t index);
+bool wants_output(const Call *c, size_t index);
+void set_output(Call *c, size_t index, Value x);
+
+/* Values on the host; see graph_read for the price. */
+
+/* `at` is NULL for a list that was not given. */
+typedef struct Ints {
+  const int64_t *at;
+  size_t count;
+} Ints;
+
+Ints read_ints(Call *c, Value x); /* takes NULL too */
+int64_t read_int(Call *c, Value x);
+double read_number(Call *c, Value x); /* of any type */
+Shape shape_from(Call *c, Ints sizes);
+
+/* Attributes */
+
+const Attribute *attribute(const Call *c, const char *name); /* NULL if not given */
+int64_t attr_int(Call *c, const char *name, int64_t fallback);
+double attr_float(Call *c, const char *name, double fallback);
+const char *attr_string(Call *c, const char *name, const char *fallback);
+Ints attr_ints(Call *c, const char *name);
+int attr_axis(Call *c, const char *name, int64_t fallback, int rank);
+ingot_type attr_type(Call *c, const char *name, ingot_type fallback);
+
+/* A size in [least, 2^31), so that arithmetic on it cannot overflow. A fallback out of range makes it required. */
+int64_t attr_size(Call *c, const char *name, int64_t fallback, int64_t least);
+int64_t checked_size(Call *c, const char *name, int64_t size, int64_t least);
+
+/* The place of the attribute's text among `choices`, which end with NULL. The first is the default. */
+int attr_choice(Call *c, const char *name, const char *const *choices);
+#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* A list that was an attribute in early opsets and is an input in later ones. */
+Ints list_argument(Call *c, size_t index, const char *name);
+
+/* Nested graphs */
+
+/* A graph with the values that it can see. */
+typedef struct Closure {
+  const Body *body;
+  Frame *frame;
+} Closure;
+
+Closure attr_graph(Call *c, const char *name, size_t inputs);
+
+/* Lowers the graph once. Both arrays have an entry for each of its inputs or outputs. */
+void run_graph(Call *c, Closure graph, const OnnxValue *inputs, OnnxValue *outputs);
+
+/* Counts work against MAX_STEPS. */
+void count_steps(Call *c, int64_t steps);
+
+/* The value in a slot, which for a constant is made on first use. */
+const OnnxValue *frame_value(Graph *g, Frame *frame, Slot slot);
+
+#endif

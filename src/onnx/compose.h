@@ -1,0 +1,170 @@
+/* The vocabulary in which operators are written. */
+#ifndef INGOT_ONNX_COMPOSE_H
+#define INGOT_ONNX_COMPOSE_H
+
+#include "onnx/call.h"
+
+#include <math.h>
+
+/* The families of operators. Each table ends with an empty row. */
+extern const Operator elementwise_operators[], shape_operators[], generate_operators[], index_operators[],
+    reduce_operators[], normalize_operators[], product_operators[], pool_operators[], resize_operators[];
+
+/* Maps */
+
+static inline Value unary(Call *c, Op op, Value x) { return graph_unary(c->g, op, x); }
+static inline Value binary(Call *c, Op op, Value a, Value b) { return graph_binary(c->g, op, a, b); }
+static inline Value add(Call *c, Value a, Value b) { return binary(c, OP_ADD, a, b); }
+static inline Value subtract(Call *c, Value a, Value b) { return binary(c, OP_SUB, a, b); }
+static inline Value multiply(Call *c, Value a, Value b) { return binary(c, OP_MUL, a, b); }
+static inline Value divide(Call *c, Value a, Value b) { return binary(c, OP_DIV, a, b); }
+static inline Value equal(Call *c, Value a, Value b) { return binary(c, OP_EQUAL, a, b); }
+static inline Value less(Call *c, Value a, Value b) { return binary(c, OP_LESS, a, b); }
+static inline Value at_most(Call *c, Value a, Value b) { return binary(c, OP_LESS_EQUAL, a, b); }
+static inline Value where(Call *c, Value test, Value a, Value b) { return graph_where(c->g, test, a, b); }
+static inline Value cast(Call *c, Value x, ingot_type type) { return graph_cast(c->g, x, type); }
+
+/* A scalar of the type of `like`. */
+static inline Value number(Call *c, Value like, double value) { return graph_number(c->g, like->type, value); }
+static inline Value with(Call *c, Op op, Value x, double value) { return binary(c, op, x, number(c, x, value)); }
+static inline Value times(Call *c, Value x, double factor) { return factor == 1 ? x : with(c, OP_MUL, x, factor); }
+static inline Value plus(Call *c, Value x, double term) { return term == 0 ? x : with(c, OP_ADD, x, term); }
+static inline Value square(Call *c, Value x) { return multiply(c, x, x); }
+static inline Value reciprocal(Call *c, Value x) { return divide(c, number(c, x, 1), x); }
+static inline Value clamp(Call *c, Value x, double low, double high) {
+  return with(c, OP_MIN, with(c, OP_MAX, x, low), high);
+}
+
+/* These pass `x` through where the other operand is NULL. */
+static inline Value add_optional(Call *c, Value x, Value term) { return term ? add(c, x, cast(c, term, x->type)) : x; }
+static inline Value scale_optional(Call *c, Value x, Value factor) {
+  return factor ? multiply(c, x, cast(c, factor, x->type)) : x;
+}
+
+/* The conjunction of two masks, of which the first may be NULL. */
+static inline Value both(Call *c, Value a, Value b) { return a ? binary(c, OP_AND, a, b) : b; }
+
+/* `x` as float32 if it is a narrower float, so that sums and constants keep their range and precision. */
+Value widen(Call *c, Value x);
+
+/* `x` as float32 unless it is float64. */
+Value as_real(Call *c, Value x);
+
+/* `x` where `mask` holds, else the number. A NULL mask holds everywhere. */
+Value keep_where(Call *c, Value mask, Value x, double otherwise);
+
+Value power(Call *c, Value x, double exponent);
+Value lowest(Call *c, ingot_type type);
+Value is_between(Call *c, Value x, double low, double high); /* inclusive */
+
+/* Beyond the range of an 8-bit float, gives its largest value. */
+Value cast_saturating(Call *c, Value x, ingot_type type);
+
+/* Rounds halves to even, and saturates at the ends of the integer type. */
+Value round_into(Call *c, Value x, ingot_type type);
+
+/* Shapes */
+
+static inline int rank_of(Value x) { return x->shape.rank; }
+static inline int64_t size_of(Call *c, Value x, int axis) { return x->shape.dim[graph_axis(c->g, axis, rank_of(x))]; }
+static inline unsigned axes_between(int from, int to) { return ((1u << to) - 1) & ~((1u << from) - 1); }
+
+int64_t count_between(const Shape *shape, int from, int to);
+void shape_append(Call *c, Shape *shape, int64_t size);
+Shape shape_between(const Shape *shape, int from, int to);
+Shape shape_join(Call *c, Shape front, const Shape *back);
+int64_t checked_product(Call *c, int64_t a, int64_t b);
+int64_t exact_quotient(Call *c, int64_t size, int64_t parts);
+unsigned axes_mask(Call *c, Ints axes, int rank); /* refuses a repeated axis */
+
+/* Views */
+
+static inline Value reshape(Call *c, Value x, const Shape *shape) { return graph_reshape(c->g, x, shape); }
+static inline Value flatten(Call *c, Value x) { return reshape(c, x, SHAPE(tensor_count(x))); }
+static inline Value unsqueeze(Call *c, Value x, int axis) { return graph_unsqueeze(c->g, x, axis); }
+static inline Value move_axis(Call *c, Value x, int from, int to) { return graph_move_axis(c->g, x, from, to); }
+static inline Value transpose(Call *c, Value x) { return move_axis(c, x, -1, -2); }
+static inline Value slice(Call *c, Value x, int axis, int64_t start, int64_t count) {
+  return graph_slice(c->g, x, axis, start, count, 1);
+}
+static inline Value pick(Call *c, Value x, int axis, int64_t index) {
+  return graph_squeeze(c->g, slice(c, x, axis, index, 1), axis);
+}
+static inline Value join(Call *c, Value a, Value b, int axis) { return graph_concat(c->g, (Value[]){a, b}, 2, axis); }
+static inline Value filled(Call *c, ingot_type type, const Shape *shape, double value) {
+  return graph_expand(c->g, graph_number(c->g, type, value), shape);
+}
+
+Value reverse(Call *c, Value x, int axis);
+Value split_axis(Call *c, Value x, int axis, int64_t parts); /* into [parts, the rest] */
+Value merge_axes(Call *c, Value x, int from, int to);        /* [from, to) into one */
+Value repeat_each(Call *c, Value x, int axis, int64_t count);
+Value pad_axis(Call *c, Value x, int axis, int64_t before, int64_t after, Value fill);
+Value drop_axes(Call *c, Value x, unsigned axes); /* which have size 1 */
+Value stack(Call *c, const Value *parts, size_t count, int axis);
+
+/* Lays a vector along the axis of a tensor of that rank, for broadcasting. Takes NULL too. */
+Value along(Call *c, Value vector, int axis, int rank);
+
+/* 0, 1, ... count - 1, laid along the axis. */
+Value positions(Call *c, ingot_type type, int64_t count, int axis, int rank);
+
+/* The index as int32, counted from the front. Out of range, the run fails. */
+Value checked_index(Call *c, Value index, int64_t size);
+
+/* Reverses the first `lengths` elements along the axis. The lengths broadcast against `x`. */
+Value reverse_within(Call *c, Value x, int axis, Value lengths);
+
+/* Reductions */
+
+Value reduce_axis(Call *c, Op op, Value x, int axis); /* drops the axis */
+Value log_softmax(Call *c, Value x, int axis);
+
+/* The int32 position of the first or last MIN or MAX, with the axis kept. A NaN wins. */
+Value position_of_extreme(Call *c, Op op, Value x, int axis, bool last);
+
+/* Activations */
+
+Value gelu(Call *c, Value x, bool approximate);
+Value softplus(Call *c, Value x);
+static inline Value swish(Call *c, Value x, double alpha) {
+  return multiply(c, x, unary(c, OP_SIGMOID, times(c, x, alpha)));
+}
+
+/* The one-input operator of that name on `x`. NAN picks a parameter's default. */
+Value activation(Call *c, const char *name, Value x, double alpha, double beta);
+int activation_parameters(Call *c, const char *name);
+
+/* Normalisation */
+
+typedef struct Moments {
+  Value mean, inverse_deviation;
+} Moments;
+
+/* (x - mean) / sqrt(variance + epsilon), widened. Without `centre`, the mean counts as zero. `moments` may be NULL. */
+Value standardize(Call *c, Value x, unsigned axes, double epsilon, bool centre, Moments *moments);
+
+/* The norm of the order that the node's attribute `p` gives, widened. */
+Value lp_norm(Call *c, Value x, unsigned axes);
+
+/* Products and windows */
+
+Value matmul(Call *c, Value a, Value b); /* takes vectors too */
+
+/* The node's strides, dilations and padding, for windows of `taps` over the axes of `shape` after the first two. */
+Window read_window(Call *c, const Shape *shape, Ints taps);
+static inline int64_t window_span(const Window *w, int axis) { return (w->size[axis] - 1) * w->dilation[axis] + 1; }
+
+Ints taps_of(Value weights);
+
+/* [N, C, spatial...] with weights [C, M / groups, taps...]. The window's padding crops the result; a negative `after`
+ * extends it. */
+Value convolve_transposed(Call *c, Value x, Value weights, const Window *window, int64_t groups);
+
+/* Conv, with the node's attributes and no bias. */
+Value convolve(Call *c, Value x, Value weights);
+
+/* AveragePool, with the node's attributes. */
+Value average_pool(Call *c, Value x);
+
+#endif

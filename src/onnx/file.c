@@ -1,0 +1,100 @@
+#include "onnx/file.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static ingot_status fail_to_read(const char *path, const char *cause) {
+  return fail(INGOT_ERROR_FILE, "cannot read %s: %s", path, cause);
+}
+
+static ingot_status map_descriptor(int file, const char *path, Mapping *mapping) {
+  struct stat status;
+  if (fstat(file, &status)) return fail_to_read(path, strerror(errno));
+  if (!S_ISREG(status.st_mode))
+    return fail_to_read(path, S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
+  void *data = status.st_size ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0) : NULL;
+  if (data == MAP_FAILED) return fail_to_read(path, strerror(errno));
+  *mapping = (Mapping){data, (size_t)status.st_size};
+  return INGOT_OK;
+}
+
+ingot_status mapping_open(const char *path, Mapping *mapping) {
+  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* opening a named pipe would wait for a writer */
+  if (file < 0) return fail_to_read(path, strerror(errno));
+  ingot_status status = map_descriptor(file, path, mapping);
+  close(file);
+  return status;
+}
+
+void mapping_close(Mapping *mapping) {
+  if (mapping->data) munmap((void *)mapping->data, mapping->size);
+  *mapping = (Mapping){0};
+}
+
+static char *real_path(Arena *arena, const char *path) {
+  char real[PATH_MAX];
+  if (!realpath(path, real)) arena_check(arena, fail_to_read(path, strerror(errno)));
+  return arena_string(arena, real);
+}
+
+static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+
+/* In the Hugging Face cache, the files under models--NAME/snapshots/ are links into models--NAME/blobs/. */
+static bool is_cached_blob(Arena *arena, const char *folder, const char *path) {
+  for (const char *at = folder; (at = strstr(at, "/models--")); at++) {
+    const char *end = strchr(at + 1, '/');
+    if (end && starts_with(end, "/snapshots/") &&
+        starts_with(path, arena_format(arena, "%.*s/blobs/", (int)(end - folder), folder)))
+      return true;
+  }
+  return false;
+}
+
+const char *external_path(Arena *arena, const char *folder, const char *location) {
+  if (location[0] == '/' || strstr(arena_format(arena, "/%s/", location), "/../"))
+    arena_fail(arena, INGOT_ERROR_MODEL, "the external data '%s' lies outside the model's folder", location);
+  const char *path = real_path(arena, arena_format(arena, "%s/%s", folder, location));
+  folder = real_path(arena, folder);
+  if (folder[1] && !starts_with(path, arena_format(arena, "%s/", folder)) && !is_cached_blob(arena, folder, path))
+    arena_fail(arena, INGOT_ERROR_MODEL, "the external data '%s' is a link that leads outside the model's folder",
+               location);
+  return path;
+}
+
+const char *foreign_format(const unsigned char *data, size_t size) {
+  static const struct {
+    size_t offset;
+    const char *magic, *name;
+  } formats[] = {
+      {0, "version https://git-lfs", "a Git LFS pointer; fetch the file itself with `git lfs pull`"},
+      {0, "<!doctype html", "an HTML page; download the raw file instead"},
+      {0, "<html", "an HTML page; download the raw file instead"},
+      {0, "PK\3\4", "a ZIP archive, such as a PyTorch checkpoint; export it with torch.onnx.export"},
+      {0, "\x80\2", "a Python pickle, such as a PyTorch checkpoint; export it with torch.onnx.export"},
+      {0, "\x80\4", "a Python pickle, such as a PyTorch checkpoint; export it with torch.onnx.export"},
+      {0, "\x1f\x8b", "a gzip archive; unpack it first"},
+      {0, "\x89HDF", "an HDF5 file, such as a Keras model"},
+      {0, "\x93NUMPY", "a NumPy array"},
+      {0, "GGUF", "a GGUF file"},
+      {4, "TFL3", "a TensorFlow Lite model"},
+      {4, "ORTM", "a model in ONNX Runtime's own format"},
+      {8, "{\"", "a safetensors file, which holds weights and no graph"},
+  };
+  if (!size) return "empty";
+  size_t blanks = size >= 3 && !memcmp(data, "\xef\xbb\xbf", 3) ? 3 : 0;
+  while (blanks < size && isspace(data[blanks])) blanks++;
+  for (size_t i = 0; i < COUNT_OF(formats); i++) {
+    size_t start = formats[i].offset ? formats[i].offset : blanks, length = strlen(formats[i].magic);
+    if (start + length <= size && !strncasecmp((const char *)data + start, formats[i].magic, length))
+      return formats[i].name;
+  }
+  return NULL;
+}

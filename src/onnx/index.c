@@ -1,0 +1,128 @@
+/* The Gather and Scatter families. */
+#include "onnx/compose.h"
+
+static Value lower_gather(Call *c) {
+  Value x = input(c, 0), indices = input(c, 1);
+  int axis = attr_axis(c, "axis", 0, rank_of(x));
+  if (!rank_of(indices) && graph_is_constant(indices)) { /* a view */
+    int64_t size = x->shape.dim[axis], index = read_int(c, indices);
+    if (index >= -size && index < size) return pick(c, x, axis, index < 0 ? index + size : index);
+  }
+  return graph_take(c->g, x, axis, indices);
+}
+
+static void require_same_rank(Call *c, Value x, Value indices) {
+  require(c, rank_of(x) == rank_of(indices), "the data has %d axes and the indices have %d", rank_of(x),
+          rank_of(indices));
+}
+
+static Value lower_gather_elements(Call *c) {
+  Value x = input(c, 0), indices = input(c, 1);
+  int axis = attr_axis(c, "axis", 0, rank_of(x));
+  require_same_rank(c, x, indices);
+  for (int i = 0; i < rank_of(x); i++)
+    if (i != axis) x = slice(c, x, i, 0, indices->shape.dim[i]);
+  return graph_take_along(c->g, x, axis, indices);
+}
+
+Value checked_index(Call *c, Value index, int64_t size) {
+  require(c, type_is_integer(index->type), "the indices must be integers");
+  return cast(c, binary(c, OP_WRAP_INDEX, index, graph_integer(c->g, index->type, size)), INGOT_INT32);
+}
+
+/* Extends a row-major position by one more axis. */
+static Value descend(Call *c, Value position, int64_t size, Value index) {
+  checked_size(c, "size", size, 0);
+  return position ? add(c, times(c, position, (double)size), index) : index;
+}
+
+/* The rows that the tuples in the last axis of `indices` name, with `*x` flattened to have them on its first axis. */
+static Value tuple_rows(Call *c, Value *x, Value indices, int64_t batch_axes) {
+  int64_t length = size_of(c, indices, -1);
+  require(c, batch_axes >= 0 && batch_axes < rank_of(indices) && length <= rank_of(*x) - batch_axes,
+          "the indices %s do not fit the data %s", shape_text(c->g, &indices->shape), shape_text(c->g, &(*x)->shape));
+  Shape tuples = shape_between(&indices->shape, 0, rank_of(indices) - 1);
+  Value rows = batch_axes + length ? NULL : filled(c, INGOT_INT32, &tuples, 0);
+  for (int axis = 0; axis < batch_axes + length; axis++) {
+    int64_t size = (*x)->shape.dim[axis];
+    rows = descend(c, rows, size,
+                   axis < batch_axes ? positions(c, INGOT_INT32, size, axis, tuples.rank)
+                                     : checked_index(c, pick(c, indices, -1, axis - batch_axes), size));
+  }
+  *x = merge_axes(c, *x, 0, (int)(batch_axes + length));
+  return rows;
+}
+
+static Value lower_gather_nd(Call *c) {
+  Value x = input(c, 0), rows = tuple_rows(c, &x, input(c, 1), attr_int(c, "batch_dims", 0));
+  return graph_take(c->g, x, 0, rows);
+}
+
+/* Combines `updates` into the rows of `table`, which is the first input reshaped. */
+static Value scatter_rows(Call *c, Value table, Value rows, Value updates) {
+  static const Op ops[] = {OP_COPY, OP_ADD, OP_MUL, OP_MIN, OP_MAX};
+  Op op = ops[attr_choice(c, "reduction", CHOICES("none", "add", "mul", "min", "max"))];
+  table = merge_axes(c, table, 1, rank_of(table));
+  updates = reshape(c, updates, SHAPE(tensor_count(rows), table->shape.dim[1]));
+  return reshape(c, graph_scatter(c->g, op, table, flatten(c, rows), updates), &input(c, 0)->shape);
+}
+
+static Value lower_scatter_nd(Call *c) {
+  Value x = input(c, 0), rows = tuple_rows(c, &x, input(c, 1), 0);
+  return scatter_rows(c, x, rows, input(c, 2));
+}
+
+static Value lower_scatter_elements(Call *c) {
+  Value x = input(c, 0), indices = input(c, 1), updates = input(c, 2), rows = NULL;
+  int rank = rank_of(x), axis = attr_axis(c, "axis", 0, rank);
+  require_same_rank(c, x, indices);
+  require(c, shape_equal(&indices->shape, &updates->shape), "the indices and the updates differ in shape");
+  for (int i = 0; i < rank; i++) {
+    int64_t size = x->shape.dim[i], count = indices->shape.dim[i];
+    require(c, i == axis || count <= size, "the indices are larger than the data on axis %d", i);
+    rows =
+        descend(c, rows, size, i == axis ? checked_index(c, indices, size) : positions(c, INGOT_INT32, count, i, rank));
+  }
+  return scatter_rows(c, flatten(c, x), rows, updates);
+}
+
+/* Each place of the cache looks up the update that lands on it, so this is a map. */
+static Value lower_tensor_scatter(Call *c) {
+  Value cache = input(c, 0), update = input(c, 1), starts = optional_input(c, 2);
+  int rank = rank_of(cache), axis = attr_axis(c, "axis", -2, rank);
+  int64_t size = cache->shape.dim[axis], count = size_of(c, update, axis);
+  require(c, count <= size && rank_of(update) == rank, "the update does not fit the cache");
+  if (!count) return cache;
+  bool circular = attr_choice(c, "mode", CHOICES("linear", "circular"));
+  Value at = positions(c, INGOT_INT64, size, axis, rank);
+  if (starts && !circular) starts = cast(c, checked_index(c, starts, size - count + 1), INGOT_INT64);
+  at = subtract(c, at, along(c, starts ? starts : number(c, at, 0), 0, rank));
+  if (circular) at = with(c, OP_MOD, at, (double)size);
+  Value taken = graph_take_along(c->g, update, axis, clamp(c, at, 0, (double)count - 1));
+  return where(c, is_between(c, at, 0, (double)count - 1), taken, cache);
+}
+
+static Value lower_reverse_sequence(Call *c) {
+  Value x = input(c, 0);
+  int rank = rank_of(x), time = attr_axis(c, "time_axis", 0, rank);
+  Value lengths = along(c, input(c, 1), attr_axis(c, "batch_axis", 1, rank), rank);
+  return reverse_within(c, x, time, lengths);
+}
+
+Value reverse_within(Call *c, Value x, int axis, Value lengths) {
+  while (rank_of(lengths) < rank_of(x)) lengths = unsqueeze(c, lengths, 0);
+  Value at = positions(c, lengths->type, size_of(c, x, axis), axis, rank_of(x));
+  return graph_take_along(c->g, x, axis, where(c, less(c, at, lengths), subtract(c, plus(c, lengths, -1), at), at));
+}
+
+const Operator index_operators[] = {
+    {"Gather", lower_gather},
+    {"GatherElements", lower_gather_elements},
+    {"GatherND", lower_gather_nd},
+    {"ReverseSequence", lower_reverse_sequence},
+    {"Scatter", lower_scatter_elements},
+    {"ScatterElements", lower_scatter_elements},
+    {"ScatterND", lower_scatter_nd},
+    {"TensorScatter", lower_tensor_scatter},
+    {0},
+};

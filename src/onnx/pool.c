@@ -1,0 +1,138 @@
+/* Pooling, and the operators that undo windows. */
+#include "onnx/compose.h"
+
+/* The window as the node gives it, and with the padding that ceil_mode adds. */
+typedef struct Pool {
+  Window given, window;
+  int spatial;
+  unsigned taps; /* the axes to reduce */
+} Pool;
+
+static Pool read_pool(Call *c, Value x) {
+  Window w = read_window(c, &x->shape, attr_ints(c, "kernel_shape"));
+  Pool pool = {w, w, rank_of(x) - 2};
+  pool.taps = axes_between(rank_of(x), rank_of(x) + pool.spatial);
+  for (int i = 0; i < pool.spatial && attr_int(c, "ceil_mode", 0); i++) {
+    int64_t end = w.before[i] + x->shape.dim[2 + i], slack = end + w.after[i] - window_span(&w, i);
+    int64_t last = slack > 0 ? round_up(slack, w.step[i]) : 0;
+    if (last < end) pool.window.after[i] += last - slack; /* a window may not start in the padding */
+  }
+  return pool;
+}
+
+static Value reduce_windows(Call *c, const Pool *pool, Op op, Value x, Value fill) {
+  return drop_axes(c, graph_reduce(c->g, op, graph_windows(c->g, x, &pool->window, fill), pool->taps), pool->taps);
+}
+
+Value average_pool(Call *c, Value x) {
+  Pool pool = read_pool(c, x), counted = pool;
+  Shape extent = x->shape;
+  extent.dim[0] = extent.dim[1] = 1;
+  bool count_padding = attr_int(c, "count_include_pad", 0), all_count = true;
+  for (int i = 0; i < pool.spatial; i++) {
+    if (count_padding) {
+      extent.dim[2 + i] += pool.given.before[i] + pool.given.after[i];
+      counted.window.before[i] = 0;
+      counted.window.after[i] -= pool.given.after[i];
+    }
+    all_count &= !counted.window.before[i] && !counted.window.after[i];
+  }
+  if (all_count)
+    return drop_axes(c, graph_mean(c->g, graph_windows(c->g, x, &pool.window, NULL), pool.taps), pool.taps);
+  Value sums = reduce_windows(c, &pool, OP_ADD, widen(c, x), NULL);
+  return cast(c, divide(c, sums, reduce_windows(c, &counted, OP_ADD, filled(c, sums->type, &extent, 1), NULL)),
+              x->type);
+}
+
+static Value lower_average_pool(Call *c) { return average_pool(c, input(c, 0)); }
+
+static Value lower_lp_pool(Call *c) {
+  Value x = input(c, 0);
+  Pool pool = read_pool(c, x);
+  return cast(c, drop_axes(c, lp_norm(c, graph_windows(c->g, x, &pool.window, NULL), pool.taps), pool.taps), x->type);
+}
+
+static Value reverse_spatial_axes(Call *c, Value x) {
+  for (int axis = 2; axis < rank_of(x); axis++) x = move_axis(c, x, -1, axis);
+  return x;
+}
+
+/* The flat position in `x` of the first maximum of each window. */
+static Value maximum_positions(Call *c, const Pool *pool, Value x, Value maxima) {
+  Value all = graph_iota(c->g, INGOT_INT32, tensor_count(x));
+  Value places = graph_windows(c->g, reshape(c, all, &x->shape), &pool->window, number(c, all, INT32_MAX));
+  Value values = graph_windows(c->g, x, &pool->window, NULL);
+  for (int i = 0; i < pool->spatial; i++) maxima = unsqueeze(c, maxima, -1);
+  Value hit = binary(c, OP_OR, equal(c, values, maxima), unary(c, OP_NOT, equal(c, values, values)));
+  Value first = drop_axes(c, graph_reduce(c->g, OP_MIN, keep_where(c, hit, places, INT32_MAX), pool->taps), pool->taps);
+  if (attr_int(c, "storage_order", 0))
+    first = graph_take(c->g, flatten(c, reverse_spatial_axes(c, reshape(c, all, &reverse_spatial_axes(c, x)->shape))),
+                       0, first);
+  return cast(c, first, INGOT_INT64);
+}
+
+static Value lower_max_pool(Call *c) {
+  Value x = input(c, 0);
+  Pool pool = read_pool(c, x);
+  Value y = reduce_windows(c, &pool, OP_MAX, x, lowest(c, x->type));
+  if (wants_output(c, 1)) set_output(c, 1, maximum_positions(c, &pool, x, y));
+  return y;
+}
+
+enum { AVERAGE, MAXIMUM, NORM };
+
+static Value lower_global_pool(Call *c) {
+  Value x = input(c, 0);
+  unsigned axes = axes_between(2, rank_of(x));
+  if (c->variant == NORM) return cast(c, lp_norm(c, x, axes), x->type);
+  return c->variant == AVERAGE ? graph_mean(c->g, x, axes) : graph_reduce(c->g, OP_MAX, x, axes);
+}
+
+static Value lower_max_unpool(Call *c) {
+  Value x = input(c, 0), indices = flatten(c, input(c, 1));
+  Window w = read_window(c, &x->shape, attr_ints(c, "kernel_shape"));
+  Shape shape = x->shape;
+  for (int i = 0; i < shape.rank - 2; i++)
+    shape.dim[2 + i] =
+        checked_product(c, shape.dim[2 + i], w.step[i]) - w.step[i] + w.size[i] - w.before[i] - w.after[i];
+  if (optional_input(c, 2)) shape = shape_from(c, read_ints(c, input(c, 2)));
+  Value zeros = unsqueeze(c, flatten(c, filled(c, x->type, &shape, 0)), 1);
+  Value rows = checked_index(c, indices, tensor_count(zeros));
+  return reshape(c, graph_scatter(c->g, OP_COPY, zeros, rows, unsqueeze(c, flatten(c, x), 1)), &shape);
+}
+
+/* A transposed convolution in which each tap has a channel of its own. */
+static Value lower_col2im(Call *c) {
+  Value x = input_of_rank(c, 0, 3);
+  Shape image = shape_from(c, read_ints(c, input(c, 1))), block = shape_from(c, read_ints(c, input(c, 2)));
+  Shape padded = shape_join(c, *SHAPE(1, 1), &image), places = {0};
+  Window w = read_window(c, &padded, (Ints){block.dim, (size_t)block.rank});
+  int64_t taps = 1;
+  for (int i = 0; i < image.rank; i++) {
+    int64_t slack = checked_size(c, "image_shape", image.dim[i], 1) + w.before[i] + w.after[i] - window_span(&w, i);
+    require(c, slack >= 0, "the block is larger than the image");
+    shape_append(c, &places, slack / w.step[i] + 1);
+    w.after[i] -= slack % w.step[i];
+    taps = checked_product(c, taps, w.size[i]);
+  }
+  int64_t batch = x->shape.dim[0], channels = exact_quotient(c, x->shape.dim[1], taps);
+  Shape columns = shape_join(c, *SHAPE(batch * channels, taps), &places),
+        kernel = shape_join(c, *SHAPE(taps, 1), &block);
+  Value identity = equal(c, positions(c, INGOT_INT32, taps, 0, 2), graph_iota(c->g, INGOT_INT32, taps));
+  Value real = as_real(c, reshape(c, x, &columns));
+  Value y = convolve_transposed(c, real, reshape(c, cast(c, identity, real->type), &kernel), &w, 1);
+  Shape shape = shape_join(c, *SHAPE(batch, channels), &image);
+  return cast(c, reshape(c, y, &shape), x->type);
+}
+
+const Operator pool_operators[] = {
+    {"AveragePool", lower_average_pool},
+    {"Col2Im", lower_col2im},
+    {"GlobalAveragePool", lower_global_pool, AVERAGE},
+    {"GlobalLpPool", lower_global_pool, NORM},
+    {"GlobalMaxPool", lower_global_pool, MAXIMUM},
+    {"LpPool", lower_lp_pool},
+    {"MaxPool", lower_max_pool},
+    {"MaxUnpool", lower_max_unpool},
+    {0},
+};

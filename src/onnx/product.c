@@ -1,0 +1,153 @@
+/* Matrix products and convolutions. */
+#include "onnx/compose.h"
+
+Value matmul(Call *c, Value a, Value b) {
+  if (rank_of(b) == 1) return graph_squeeze(c->g, matmul(c, a, unsqueeze(c, b, 1)), -1);
+  if (rank_of(a) == 1) return graph_squeeze(c->g, matmul(c, unsqueeze(c, a, 0), b), -2);
+  return graph_matmul(c->g, a, b);
+}
+
+static Value lower_matmul(Call *c) { return matmul(c, input(c, 0), input(c, 1)); }
+
+static Value transposed_if(Call *c, Value x, const char *flag) {
+  return attr_int(c, flag, 0) && rank_of(x) > 1 ? transpose(c, x) : x;
+}
+
+static Value scaled_product(Call *c, Value a, Value b) {
+  return times(c, matmul(c, transposed_if(c, a, "transA"), transposed_if(c, b, "transB")), attr_float(c, "alpha", 1));
+}
+
+static Value lower_gemm(Call *c) {
+  Value y = scaled_product(c, input_of_rank(c, 0, 2), input_of_rank(c, 1, 2)), bias = optional_input(c, 2);
+  double beta = attr_float(c, "beta", 1);
+  return bias && beta != 0 ? add(c, y, times(c, bias, beta)) : y;
+}
+
+static Value lower_fused_matmul(Call *c) {
+  Value a = input(c, 0), b = input(c, 1);
+  if (attr_int(c, "transBatchA", 0)) a = move_axis(c, a, 0, -2);
+  if (attr_int(c, "transBatchB", 0)) b = move_axis(c, b, 0, -2);
+  return scaled_product(c, a, b);
+}
+
+static void read_sizes(Call *c, const char *name, Ints given, size_t count, int64_t least, int64_t *sizes) {
+  require(c, !given.count || given.count == count, "'%s' has %zu entries, and must have %zu", name, given.count, count);
+  for (size_t i = 0; i < count; i++) sizes[i] = given.count ? checked_size(c, name, given.at[i], least) : least;
+}
+
+typedef enum AutoPad { PAD_GIVEN, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } AutoPad;
+
+static AutoPad auto_pad(Call *c) {
+  return attr_choice(c, "auto_pad", CHOICES("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"));
+}
+
+static void share_padding(Window *w, int axis, int64_t total, bool more_after) {
+  w->before[axis] = more_after ? total / 2 : total - total / 2;
+  w->after[axis] = total - w->before[axis];
+}
+
+Window read_window(Call *c, const Shape *shape, Ints taps) {
+  require(c, shape->rank > 2, "the input has the shape %s, with no spatial axis", shape_text(c->g, shape));
+  if (shape->rank > 2 + MAX_SPATIAL) call_refuse(c, "windows of over %d axes are not supported", MAX_SPATIAL);
+  require(c, taps.count, "the window has no size");
+  size_t count = (size_t)shape->rank - 2;
+  Window w = {0};
+  int64_t pads[2 * MAX_SPATIAL];
+  read_sizes(c, "kernel_shape", taps, count, 1, w.size);
+  read_sizes(c, "strides", attr_ints(c, "strides"), count, 1, w.step);
+  read_sizes(c, "dilations", attr_ints(c, "dilations"), count, 1, w.dilation);
+  read_sizes(c, "pads", attr_ints(c, "pads"), 2 * count, 0, pads);
+  AutoPad mode = auto_pad(c);
+  for (int i = 0; i < (int)count; i++) {
+    int64_t size = shape->dim[2 + i], span = checked_size(c, "the window's span", window_span(&w, i), 1);
+    if (mode == PAD_GIVEN) {
+      w.before[i] = pads[i];
+      w.after[i] = pads[count + (size_t)i];
+    } else if (mode != PAD_VALID) {
+      share_padding(&w, i, MAX(round_up(size, w.step[i]) - w.step[i] + span - size, 0), mode == PAD_SAME_UPPER);
+    }
+  }
+  return w;
+}
+
+Ints taps_of(Value weights) { return (Ints){weights->shape.dim + 2, (size_t)MAX(rank_of(weights) - 2, 0)}; }
+
+Value convolve(Call *c, Value x, Value weights) {
+  Window window = read_window(c, &x->shape, taps_of(weights));
+  return graph_conv(c->g, x, weights, &window, attr_size(c, "group", 1, 1));
+}
+
+static Value add_bias(Call *c, Value y) { return add_optional(c, y, along(c, optional_input(c, 2), 1, rank_of(y))); }
+
+static Value lower_conv(Call *c) { return add_bias(c, convolve(c, input(c, 0), input(c, 1))); }
+
+/* Spreads the elements along an axis `gap` apart, with zeros between. */
+static Value dilate(Call *c, Value x, int axis, int64_t gap) {
+  x = merge_axes(c, pad_axis(c, unsqueeze(c, x, axis + 1), axis + 1, 0, gap - 1, NULL), axis, axis + 2);
+  return slice(c, x, axis, 0, x->shape.dim[axis] - gap + 1);
+}
+
+/* The outputs at each remainder of the stride come from a plain convolution with every stride-th tap. So this computes
+ * all the remainders as more channels, and then interleaves them; no product with an inserted zero is needed. */
+Value convolve_transposed(Call *c, Value x, Value weights, const Window *w, int64_t groups) {
+  int spatial = rank_of(x) - 2;
+  Window plain = {0};
+  int64_t sizes[MAX_SPATIAL] = {0}, skip[MAX_SPATIAL] = {0};
+  for (int i = spatial; i--;) {
+    int64_t step = w->step[i], size = x->shape.dim[2 + i];
+    sizes[i] = checked_product(c, MAX(size - 1, 0), step) + window_span(w, i) - w->before[i] - w->after[i];
+    require(c, size > 0 && sizes[i] > 0, "the output would be empty");
+    if (step > 1 && w->dilation[i] > 1) weights = dilate(c, weights, 2 + i, w->dilation[i]);
+    int64_t given = weights->shape.dim[2 + i], taps = ceil_div(given, step);
+    weights = reverse(c, split_axis(c, pad_axis(c, weights, 2 + i, 0, taps * step - given, NULL), 2 + i, taps), 2 + i);
+    plain.size[i] = taps;
+    plain.step[i] = 1;
+    plain.dilation[i] = step > 1 ? 1 : w->dilation[i];
+    int64_t reach = window_span(&plain, i) - 1;
+    int64_t first = MIN(w->before[i] / step, reach);
+    plain.before[i] = reach - first;
+    plain.after[i] = MAX(ceil_div(w->before[i] + sizes[i], step) - size, 0);
+    skip[i] = w->before[i] - first * step;
+  }
+
+  /* [C, M, (tap, phase)...] becomes [(group, phase..., M), C / groups, tap...]. */
+  weights = move_axis(c, split_axis(c, weights, 0, groups), 2, 1);
+  for (int i = 0; i < spatial; i++) weights = move_axis(c, weights, 4 + 2 * i, 1 + i);
+  Shape channels = shape_between(&weights->shape, 0, 2 + spatial);
+  Value y = graph_conv(c->g, x, merge_axes(c, weights, 0, 2 + spatial), &plain, groups);
+
+  Shape places = shape_between(&y->shape, 2, 2 + spatial);
+  Shape unmixed = shape_join(c, shape_join(c, *SHAPE(x->shape.dim[0]), &channels), &places);
+  y = reshape(c, y, &unmixed);
+  for (int i = 0; i < spatial; i++) y = move_axis(c, y, 2, 3 + spatial + i);
+  y = merge_axes(c, y, 1, 3);
+  for (int i = 0; i < spatial; i++) y = slice(c, merge_axes(c, y, 2 + i, 4 + i), 2 + i, skip[i], sizes[i]);
+  return y;
+}
+
+static Value lower_conv_transpose(Call *c) {
+  Value x = input(c, 0), weights = input_of_rank(c, 1, rank_of(x));
+  Window w = read_window(c, &x->shape, taps_of(weights));
+  size_t spatial = (size_t)rank_of(x) - 2;
+  Ints given = attr_ints(c, "output_shape");
+  if (given.count == spatial + 2) given = (Ints){given.at + 2, spatial};
+  int64_t wanted[MAX_SPATIAL], extra[MAX_SPATIAL];
+  read_sizes(c, "output_shape", given, spatial, 1, wanted);
+  read_sizes(c, "output_padding", attr_ints(c, "output_padding"), spatial, 0, extra);
+  AutoPad mode = auto_pad(c);
+  for (int i = 0; i < (int)spatial; i++) {
+    if (given.count || mode >= PAD_SAME_UPPER) {
+      int64_t stretched = checked_product(c, x->shape.dim[2 + i], w.step[i]);
+      int64_t excess = stretched - w.step[i] + window_span(&w, i) + extra[i] - (given.count ? wanted[i] : stretched);
+      share_padding(&w, i, MAX(excess, 0), mode == PAD_SAME_UPPER);
+      w.after[i] += MIN(excess, 0);
+    }
+    w.after[i] -= extra[i];
+  }
+  return add_bias(c, convolve_transposed(c, x, weights, &w, attr_size(c, "group", 1, 1)));
+}
+
+const Operator product_operators[] = {
+    {"Conv", lower_conv},     {"ConvTranspose", lower_conv_transpose},       {"Gemm", lower_gemm},
+    {"MatMul", lower_matmul}, {MICROSOFT "FusedMatMul", lower_fused_matmul}, {0},
+};

@@ -1,0 +1,89 @@
+/* A model as the reader leaves it and the lowering walks it: names are slots, and operators are rows of a table. */
+#ifndef INGOT_ONNX_PROGRAM_H
+#define INGOT_ONNX_PROGRAM_H
+
+#include "onnx/onnx.h"
+
+enum {
+  NEWEST_OPSET = 29,
+  MAX_NESTING = 64,   /* of graphs and function calls */
+  MAX_STEPS = 1 << 20 /* nodes lowered, with calls inlined and loops unrolled */
+};
+
+/* The place of a value. The main graph and each function number their own, nested graphs included. */
+typedef uint32_t Slot;
+enum { SLOT_OMITTED_INPUT, SLOT_OMITTED_OUTPUT, FIRST_SLOT };
+
+typedef struct Slots {
+  Slot *at;
+  size_t count;
+} Slots;
+
+typedef struct Call Call;
+
+typedef struct Operator {
+  const char *name;        /* with "domain:" in front outside the default domain */
+  Value (*lower)(Call *c); /* returns the first output, or NULL after setting it */
+  int variant;             /* tells apart the operators that share a function */
+} Operator;
+
+#define MICROSOFT "com.microsoft:"
+
+/* The built-in operator of that name, or NULL. */
+const Operator *operator_find(const char *name);
+
+/* What lowers a call of a model's function, and a user's operator. */
+extern const Operator function_operator, custom_operator;
+
+typedef struct Body Body;
+
+/* A single number or string is a list of one. The pointers of the other kinds are NULL. */
+typedef struct Attribute {
+  const char *name;
+  const char *reference; /* stands for this attribute of the function's caller */
+  size_t count;
+  const int64_t *ints;
+  const float *floats;
+  const char *const *strings;
+  const Weight *tensor;
+  const Body *graph;
+} Attribute;
+
+typedef struct Attributes {
+  const Attribute *at;
+  size_t count;
+} Attributes;
+
+typedef struct Function Function;
+
+/* One node of the file. */
+typedef struct Step {
+  const Operator *op;
+  const char *name, *type;
+  Slots inputs, outputs;
+  Slots reads; /* the slots of its own graph that it, or a graph inside it, reads */
+  Attributes attributes;
+  const Function *function;
+  const ingot_operator *custom;
+} Step;
+
+struct Body {
+  Slots inputs, outputs;
+  Step *steps; /* each after those that it reads */
+  size_t step_count;
+};
+
+struct Function {
+  Body body;
+  int opset;                    /* of the default domain */
+  LIST(const Weight *) weights; /* for each slot: its constant, or NULL */
+  Attributes defaults;
+};
+
+struct OnnxModel {
+  Arena arena;
+  ingot_model_info info;
+  Function main;
+};
+
+#endif

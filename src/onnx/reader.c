@@ -1,0 +1,201 @@
+/* Opens a model's file, parses it and describes it. */
+#include "onnx/reader.h"
+
+#include "base/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Two bytes of a file can ask the parser for hundreds, so it gets this much, and eight times the file's size. */
+enum { PARSER_BYTES = 256 << 20, PARSER_GROWTH = 8 };
+
+static void *parser_alloc(void *reader, size_t size) {
+  Reader *r = reader;
+  if (size > r->parser_budget) {
+    r->parser_status = fail(INGOT_ERROR_MODEL, "the file needs far more memory to parse than a model of its size");
+    return NULL;
+  }
+  r->parser_budget -= size;
+  void *memory = malloc(MAX(size, 1));
+  if (!memory) r->parser_status = fail_memory(size);
+  return memory;
+}
+
+static void parser_free(void *reader, void *memory) {
+  (void)reader;
+  free(memory);
+}
+
+void *reader_unpack(Reader *r, const ProtobufCMessageDescriptor *descriptor, const void *data, size_t size) {
+  if (size > INT32_MAX) return NULL; /* protobuf's own limit */
+  r->parser_budget += r->messages.count ? size : PARSER_BYTES + PARSER_GROWTH * size;
+  ProtobufCMessage **message = PUSH(&r->scratch, r->messages);
+  *message = protobuf_c_message_unpack(descriptor, &(ProtobufCAllocator){parser_alloc, parser_free, r}, size, data);
+  arena_check(r->arena, r->parser_status);
+  return *message;
+}
+
+void reader_discard(ProtobufCBinaryData *bytes) {
+  free(bytes->data);
+  *bytes = (ProtobufCBinaryData){0};
+}
+
+typedef struct Job {
+  Reader reader;
+  void (*body)(Reader *r);
+} Job;
+
+static void run_body(void *context) {
+  Job *job = context;
+  job->body(&job->reader);
+}
+
+static void run_with_scratch(void *context) {
+  Reader *r = &((Job *)context)->reader;
+  arena_check(&r->scratch, arena_try(r->arena, run_body, context));
+}
+
+ingot_status reader_run(const OnnxSource *source, OnnxModel *model, void (*body)(Reader *r)) {
+  Job job = {{.source = source, .model = model, .arena = &model->arena}, body};
+  Reader *r = &job.reader;
+  ingot_status status = arena_try(&r->scratch, run_with_scratch, &job);
+  for (size_t i = 0; i < r->messages.count; i++) protobuf_c_message_free_unpacked(r->messages.at[i], NULL);
+  mapping_close(&r->mapping);
+  arena_free(&r->scratch);
+  return status;
+}
+
+void reader_check_type(Reader *r, const char *name, ingot_type type) {
+  static const char *const others[] = {
+      [0] = "no tensor", [8] = "string", [14] = "complex", [15] = "complex", [27] = "float6", [28] = "float6"};
+  if (ingot_type_bits(type)) return;
+  const char *other = (size_t)type < COUNT_OF(others) ? others[type] : "an unknown";
+  reader_refuse(r, "'%s' has %s type, which is not supported", name, other);
+}
+
+static ingot_port read_port(Reader *r, const IngotPb__Port *port) {
+  ingot_port out = {.name = arena_string(r->arena, port->name), .rank = -1};
+  if (!port->type) return out;
+  const IngotPb__PresentType *present = port->type->optional_type ? port->type->optional_type->elem_type : NULL;
+  const IngotPb__SequenceType *sequence = present ? present->sequence_type : port->type->sequence_type;
+  const IngotPb__TensorType *tensor = present ? present->tensor_type : port->type->tensor_type;
+  if (sequence && sequence->elem_type) tensor = sequence->elem_type->tensor_type;
+  out.is_optional = present;
+  out.is_sequence = sequence;
+  if (!tensor) return out;
+  out.type = (ingot_type)tensor->elem_type;
+  if (!tensor->shape) return out;
+  if (tensor->shape->n_dim > MAX_RANK)
+    reader_refuse(r, "'%s' has %zu axes, and the limit is %d", port->name, tensor->shape->n_dim, MAX_RANK);
+  out.rank = (int)tensor->shape->n_dim;
+  for (int i = 0; i < out.rank; i++) {
+    const IngotPb__Dimension *size = tensor->shape->dim[i];
+    out.shape[i] = size->has_dim_value ? MAX(size->dim_value, -1) : -1;
+    if (*size->dim_param) out.dim_names[i] = arena_string(r->arena, size->dim_param);
+  }
+  return out;
+}
+
+static const ingot_port *read_ports(Reader *r, IngotPb__Port *const *ports, size_t count) {
+  ingot_port *out = NEW(r->arena, ingot_port, count);
+  for (size_t i = 0; i < count; i++) out[i] = read_port(r, ports[i]);
+  return out;
+}
+
+/* Moves the inputs that have an initialiser behind the others, and counts them. */
+static size_t sort_inputs(Reader *r, IngotPb__Graph *graph) {
+  Table initialised = {0};
+  for (size_t i = 0; i < graph->n_initializer; i++)
+    *table_slot(&r->scratch, &initialised, graph->initializer[i]->name, strlen(graph->initializer[i]->name)) = graph;
+  IngotPb__Port **defaults = NEW(&r->scratch, IngotPb__Port *, graph->n_input);
+  size_t count = 0;
+  for (size_t i = 0; i < graph->n_input; i++) {
+    IngotPb__Port *port = graph->input[i];
+    if (table_find(&initialised, port->name, strlen(port->name)))
+      defaults[count++] = port;
+    else
+      graph->input[i - count] = port;
+  }
+  for (size_t i = 0; i < count; i++) graph->input[graph->n_input - count + i] = defaults[i];
+  return count;
+}
+
+static void describe(Reader *r, const IngotPb__Model *file) {
+  Arena *arena = r->arena;
+  IngotPb__Graph *graph = file->graph;
+  size_t default_count = sort_inputs(r, graph);
+  ingot_property *metadata = NEW(arena, ingot_property, file->n_metadata_props);
+  for (size_t i = 0; i < file->n_metadata_props; i++)
+    metadata[i] = (ingot_property){arena_string(arena, file->metadata_props[i]->key),
+                                   arena_string(arena, file->metadata_props[i]->value)};
+  r->model->info = (ingot_model_info){
+      .inputs = read_ports(r, graph->input, graph->n_input),
+      .input_count = graph->n_input - default_count,
+      .default_count = default_count,
+      .outputs = read_ports(r, graph->output, graph->n_output),
+      .output_count = graph->n_output,
+      .metadata = metadata,
+      .metadata_count = file->n_metadata_props,
+      .producer = arena_string(arena, file->producer_name),
+      .graph_name = arena_string(arena, graph->name),
+      .graph_description = arena_string(arena, graph->doc_string),
+      .domain = arena_string(arena, file->domain),
+      .description = arena_string(arena, file->doc_string),
+      .version = file->model_version,
+  };
+}
+
+static void refuse_unsupported(Reader *r) {
+  const ingot_model_info *info = &r->model->info;
+  Text list = {.arena = &r->scratch};
+  for (size_t i = 0; i < info->operator_count; i++) {
+    const ingot_operator_use *use = &info->operators[i];
+    if (!use->supported)
+      text_format(&list, "%s%s%s%s", list.length ? ", " : "", use->domain, *use->domain ? "." : "", use->name);
+  }
+  if (list.data) reader_refuse(r, "the model uses operators that are not supported: %s", list.data);
+  for (size_t i = 0; i < info->input_count; i++) reader_check_type(r, info->inputs[i].name, info->inputs[i].type);
+  for (size_t i = 0; i < info->output_count; i++)
+    if (info->outputs[i].type) reader_check_type(r, info->outputs[i].name, info->outputs[i].type);
+}
+
+static const IngotPb__Model *parse(Reader *r) {
+  const char *path = r->source->path;
+  if (path) arena_check(r->arena, mapping_open(path, &r->mapping));
+  Mapping bytes = path ? r->mapping : (Mapping){r->source->data, r->source->size};
+  const IngotPb__Model *file = reader_unpack(r, &ingot_pb__model__descriptor, bytes.data, bytes.size);
+  if (!file || !file->graph) {
+    const char *format = foreign_format(bytes.data, bytes.size);
+    reader_fail(r, "%s is not an ONNX model: it is %s", path ? path : "the data",
+                format ? format : "truncated, damaged or in another format");
+  }
+  mapping_close(&r->mapping);
+  return file;
+}
+
+static void read_model(Reader *r) {
+  const IngotPb__Model *file = parse(r);
+  describe(r, file);
+  program_read(r, file);
+  if (!r->source->store) return;
+  refuse_unsupported(r);
+  weights_load(r);
+}
+
+ingot_status onnx_read(const OnnxSource *source, OnnxModel **model) {
+  *model = calloc(1, sizeof **model);
+  if (!*model) return fail_memory(sizeof **model);
+  ingot_status status = reader_run(source, *model, read_model);
+  if (status) {
+    onnx_free(*model);
+    *model = NULL;
+  }
+  return status;
+}
+
+void onnx_free(OnnxModel *model) {
+  if (model) arena_free(&model->arena);
+  free(model);
+}
+
+const ingot_model_info *onnx_info(const OnnxModel *model) { return &model->info; }

@@ -1,0 +1,55 @@
+/* What the parts of the reader share. */
+#ifndef INGOT_ONNX_READER_H
+#define INGOT_ONNX_READER_H
+
+#include "onnx.pb-c.h"
+#include "onnx/file.h"
+#include "onnx/program.h"
+
+/* A weight that is read only once the model is known to be supported. One of `dense` and `sparse` is set. */
+typedef struct PendingWeight {
+  Weight *weight;
+  IngotPb__Tensor *dense;
+  IngotPb__Sparse *sparse;
+} PendingWeight;
+
+typedef struct Reader {
+  const OnnxSource *source;
+  OnnxModel *model;
+  Arena *arena;  /* the model's */
+  Arena scratch; /* until the load ends */
+  Mapping mapping;
+
+  LIST(ProtobufCMessage *) messages; /* to free */
+  size_t parser_budget;
+  ingot_status parser_status;
+
+  Table callees; /* by qualified name */
+  LIST(ingot_operator_use) uses;
+  LIST(PendingWeight) pending;
+  int depth;
+} Reader;
+
+#define reader_fail(r, ...) arena_fail((r)->arena, INGOT_ERROR_MODEL, __VA_ARGS__)
+#define reader_refuse(r, ...) arena_fail((r)->arena, INGOT_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+/* Calls `body` with a new reader, and frees all but `model` afterwards. */
+ingot_status reader_run(const OnnxSource *source, OnnxModel *model, void (*body)(Reader *r));
+
+/* The message, which lives as long as the reader; NULL if the bytes are not one. */
+void *reader_unpack(Reader *r, const ProtobufCMessageDescriptor *descriptor, const void *data, size_t size);
+
+/* Frees a large field of a message early. */
+void reader_discard(ProtobufCBinaryData *bytes);
+
+/* Refuses the tensor `name` unless Ingot has the type. */
+void reader_check_type(Reader *r, const char *name, ingot_type type);
+
+/* A small weight that lies in the file has its contents at once, any other after weights_load. */
+const Weight *weight_declare(Reader *r, IngotPb__Tensor *dense, IngotPb__Sparse *sparse);
+void weights_load(Reader *r);
+
+/* Fills in the model's main function and its list of operators. The inputs of `file` must be in the info's order. */
+void program_read(Reader *r, const IngotPb__Model *file);
+
+#endif

@@ -1,0 +1,229 @@
+/* Operators that only rearrange elements. */
+#include "onnx/compose.h"
+
+static Value lower_identity(Call *c) {
+  *output_value(c, 0) = *input_value(c, 0);
+  return NULL;
+}
+
+/* A Python-style bound: a negative one counts from the end. */
+static int64_t clamp_bound(int64_t bound, int64_t size, int64_t low, int64_t high) {
+  if (bound < 0) bound += size;
+  return MIN(MAX(bound, low), high);
+}
+
+static Value lower_shape(Call *c) {
+  const Shape *shape = &input(c, 0)->shape;
+  int64_t start = clamp_bound(attr_int(c, "start", 0), shape->rank, 0, shape->rank);
+  int64_t end = clamp_bound(attr_int(c, "end", shape->rank), shape->rank, start, shape->rank);
+  return graph_constant(c->g, INGOT_INT64, SHAPE(end - start), shape->dim + start);
+}
+
+static Value lower_size(Call *c) { return graph_integer(c->g, INGOT_INT64, tensor_count(input(c, 0))); }
+
+static Value lower_reshape(Call *c) {
+  Value x = input(c, 0);
+  Shape shape = shape_from(c, list_argument(c, 1, "shape"));
+  int64_t *inferred = NULL, known = 1;
+  for (int i = 0; i < shape.rank; i++) {
+    if (!shape.dim[i] && !attr_int(c, "allowzero", 0)) shape.dim[i] = size_of(c, x, i);
+    if (shape.dim[i] == -1 && !inferred)
+      inferred = &shape.dim[i];
+    else
+      known = checked_product(c, known, shape.dim[i]);
+  }
+  require(c, !inferred || (known && tensor_count(x) % known == 0), "cannot reshape %s to %s",
+          shape_text(c->g, &x->shape), shape_text(c->g, &shape));
+  if (inferred) *inferred = tensor_count(x) / known;
+  return reshape(c, x, &shape);
+}
+
+static Value lower_flatten(Call *c) {
+  Value x = input(c, 0);
+  int rank = rank_of(x), axis = attr_int(c, "axis", 1) == rank ? rank : attr_axis(c, "axis", 1, rank);
+  return reshape(c, x, SHAPE(count_between(&x->shape, 0, axis), count_between(&x->shape, axis, rank)));
+}
+
+static Value lower_squeeze(Call *c) {
+  Value x = input(c, 0);
+  Ints axes = list_argument(c, 1, "axes");
+  unsigned mask = axes_mask(c, axes, rank_of(x));
+  for (int i = 0; !axes.count && i < rank_of(x); i++) mask |= (unsigned)(x->shape.dim[i] == 1) << i;
+  return drop_axes(c, x, mask);
+}
+
+static Value lower_unsqueeze(Call *c) {
+  Value x = input(c, 0);
+  Ints axes = list_argument(c, 1, "axes");
+  int rank = shape_join(c, shape_from(c, axes), &x->shape).rank;
+  unsigned mask = axes_mask(c, axes, rank);
+  for (int i = 0; i < rank; i++)
+    if (mask >> i & 1) x = unsqueeze(c, x, i);
+  return x;
+}
+
+static Value lower_transpose(Call *c) {
+  Value x = input(c, 0);
+  Ints given = attr_ints(c, "perm");
+  int rank = rank_of(x), order[MAX_RANK];
+  require(c, !given.count || axes_mask(c, given, rank) == axes_between(0, rank), "'perm' must name all %d axes", rank);
+  for (int i = 0; i < rank; i++) order[i] = given.count ? graph_axis(c->g, given.at[i], rank) : rank - 1 - i;
+  return graph_permute(c->g, x, order);
+}
+
+static Value lower_expand(Call *c) {
+  Value x = input(c, 0);
+  Shape given = shape_from(c, read_ints(c, input(c, 1))), shape = shape_broadcast(c->g, &x->shape, &given);
+  return graph_expand(c->g, x, &shape);
+}
+
+static Value lower_tile(Call *c) {
+  Value x = input(c, 0);
+  Shape repeats = shape_from(c, read_ints(c, input(c, 1)));
+  require(c, repeats.rank == rank_of(x), "there are %d repeats for %d axes", repeats.rank, rank_of(x));
+  for (int i = 0; i < repeats.rank; i++)
+    if (repeats.dim[i] != 1) x = merge_axes(c, repeat_each(c, unsqueeze(c, x, i), i, repeats.dim[i]), i, i + 2);
+  return x;
+}
+
+static Value lower_concat(Call *c) {
+  int axis = attr_axis(c, "axis", 1, rank_of(input(c, 0)));
+  Value *parts = NEW(c->g->arena, Value, input_count(c));
+  size_t count = 0;
+  /* Exporters spell "nothing yet" as an empty tensor of any shape. */
+  for (size_t i = 0; i < input_count(c); i++)
+    if (size_of(c, input(c, i), MIN(axis, rank_of(input(c, i)) - 1))) parts[count++] = input(c, i);
+  return count ? graph_concat(c->g, parts, count, axis) : input(c, 0);
+}
+
+static Value lower_split(Call *c) {
+  Value x = input(c, 0);
+  int axis = attr_axis(c, "axis", 0, rank_of(x));
+  Ints sizes = list_argument(c, 1, "split");
+  int64_t total = x->shape.dim[axis], parts = (int64_t)output_count(c), start = 0;
+  require(c, !sizes.count || sizes.count == output_count(c), "there are %zu sizes for %zu outputs", sizes.count,
+          output_count(c));
+  for (size_t i = 0; i < output_count(c); i++) {
+    int64_t size = sizes.count ? sizes.at[i] : MIN(ceil_div(total, parts), total - start);
+    require(c, size >= 0 && size <= total - start, "the sizes do not add up to %" PRId64, total);
+    set_output(c, i, slice(c, x, axis, start, size));
+    start += size;
+  }
+  require(c, start == total, "the sizes do not add up to %" PRId64, total);
+  return NULL;
+}
+
+static Value lower_slice(Call *c) {
+  Value x = input(c, 0);
+  Ints starts = list_argument(c, 1, "starts"), ends = list_argument(c, 2, "ends");
+  Ints axes = list_argument(c, 3, "axes"), steps = read_ints(c, optional_input(c, 4));
+  require(c,
+          ends.count == starts.count && (!axes.count || axes.count == starts.count) &&
+              (!steps.count || steps.count == starts.count),
+          "starts, ends, axes and steps differ in length");
+  for (size_t i = 0; i < starts.count; i++) {
+    int axis = graph_axis(c->g, axes.count ? axes.at[i] : (int64_t)i, rank_of(x));
+    int64_t size = x->shape.dim[axis], step = steps.count ? steps.at[i] : 1;
+    require(c, step, "a step is zero");
+    step = MAX(MIN(step, size + 1), -size - 1);
+    int64_t start = clamp_bound(starts.at[i], size, 0, size - (step < 0));
+    int64_t end = clamp_bound(ends.at[i], size, -(step < 0), size - (step < 0));
+    int64_t count = step > 0 ? ceil_div(end - start, step) : ceil_div(start - end, -step);
+    x = count > 0 ? graph_slice(c->g, x, axis, start, count, count > 1 ? step : 1) : slice(c, x, axis, 0, 0);
+  }
+  return x;
+}
+
+enum { PAD_CONSTANT, PAD_EDGE, PAD_WRAP, PAD_REFLECT };
+
+/* Pads one axis with its own elements, after cropping it. */
+static Value pad_from_inside(Call *c, Value x, int axis, int64_t before, int64_t after, int mode) {
+  x = pad_axis(c, x, axis, MIN(before, 0), MIN(after, 0), NULL);
+  before = MAX(before, 0);
+  after = MAX(after, 0);
+  if (!before && !after) return x;
+  int64_t size = x->shape.dim[axis];
+  double last = (double)size - 1;
+  require(c, size, "an empty axis can only be padded with a constant");
+  Value at = plus(c, graph_iota(c->g, INGOT_INT32, before + size + after), (double)-before);
+  if (mode == PAD_EDGE || size == 1) {
+    at = clamp(c, at, 0, last);
+  } else if (mode == PAD_WRAP) {
+    at = with(c, OP_MOD, at, (double)size);
+  } else {
+    at = unary(c, OP_ABS, plus(c, with(c, OP_MOD, plus(c, at, last), 2 * last), -last));
+  }
+  return graph_take(c->g, x, axis, at);
+}
+
+static Value lower_pad(Call *c) {
+  Value x = input(c, 0), fill = optional_input(c, 2);
+  Ints pads = list_argument(c, 1, "pads"), axes = read_ints(c, optional_input(c, 3));
+  size_t count = axes.at ? axes.count : (size_t)rank_of(x);
+  require(c, pads.count == 2 * count, "there are %zu pads for %zu axes", pads.count, count);
+  int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+  for (size_t i = 0; i < count; i++) {
+    int axis = graph_axis(c->g, axes.at ? axes.at[i] : (int64_t)i, rank_of(x));
+    before[axis] = checked_size(c, "pads", pads.at[i], -x->shape.dim[axis]);
+    after[axis] = checked_size(c, "pads", pads.at[count + i], -x->shape.dim[axis]);
+  }
+  int mode = attr_choice(c, "mode", CHOICES("constant", "edge", "wrap", "reflect"));
+  if (mode == PAD_CONSTANT) {
+    fill = fill && tensor_count(fill) ? reshape(c, fill, SCALAR_SHAPE) : number(c, x, attr_float(c, "value", 0));
+    return graph_pad(c->g, x, before, after, fill);
+  }
+  for (int axis = 0; axis < rank_of(x); axis++) x = pad_from_inside(c, x, axis, before[axis], after[axis], mode);
+  return x;
+}
+
+static Value lower_center_crop_pad(Call *c) {
+  Value x = input(c, 0);
+  Ints sizes = read_ints(c, input(c, 1)), axes = attr_ints(c, "axes");
+  require(c, sizes.count == (axes.at ? axes.count : (size_t)rank_of(x)), "the shape does not match the axes");
+  for (size_t i = 0; i < sizes.count; i++) {
+    int axis = graph_axis(c->g, axes.at ? axes.at[i] : (int64_t)i, rank_of(x));
+    int64_t growth = checked_size(c, "shape", sizes.at[i], 0) - x->shape.dim[axis];
+    x = pad_axis(c, x, axis, growth / 2, growth - growth / 2, NULL);
+  }
+  return x;
+}
+
+/* Whether a block's place varies faster than the channel, in the deep form. */
+static bool is_channel_first(Call *c) { return attr_choice(c, "mode", CHOICES("DCR", "CRD")); }
+
+static Value lower_depth_to_space(Call *c) {
+  Value x = input_of_rank(c, 0, 4);
+  const int64_t *d = x->shape.dim, b = attr_size(c, "blocksize", 0, 1), channels = exact_quotient(c, d[1], b * b);
+  x = is_channel_first(c) ? reshape(c, x, SHAPE(d[0], channels, b, b, d[2], d[3]))
+                          : move_axis(c, reshape(c, x, SHAPE(d[0], b, b, channels, d[2], d[3])), 3, 1);
+  return reshape(c, graph_permute(c->g, x, (int[]){0, 1, 4, 2, 5, 3}), SHAPE(d[0], channels, d[2] * b, d[3] * b));
+}
+
+static Value lower_space_to_depth(Call *c) {
+  Value x = input_of_rank(c, 0, 4);
+  const int64_t *d = x->shape.dim, b = attr_size(c, "blocksize", 0, 1);
+  x = reshape(c, x, SHAPE(d[0], d[1], exact_quotient(c, d[2], b), b, exact_quotient(c, d[3], b), b));
+  x = graph_permute(c->g, x, is_channel_first(c) ? (int[]){0, 1, 3, 5, 2, 4} : (int[]){0, 3, 5, 1, 2, 4});
+  return merge_axes(c, x, 1, 4);
+}
+
+const Operator shape_operators[] = {
+    {"CenterCropPad", lower_center_crop_pad},
+    {"Concat", lower_concat},
+    {"DepthToSpace", lower_depth_to_space},
+    {"Expand", lower_expand},
+    {"Flatten", lower_flatten},
+    {"Identity", lower_identity},
+    {"Pad", lower_pad},
+    {"Reshape", lower_reshape},
+    {"Shape", lower_shape},
+    {"Size", lower_size},
+    {"Slice", lower_slice},
+    {"SpaceToDepth", lower_space_to_depth},
+    {"Split", lower_split},
+    {"Squeeze", lower_squeeze},
+    {"Tile", lower_tile},
+    {"Transpose", lower_transpose},
+    {"Unsqueeze", lower_unsqueeze},
+    {0},
+};

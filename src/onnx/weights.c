@@ -1,0 +1,172 @@
+/* Tensors in a file: raw, in typed fields, sparse or external. */
+#include "onnx/reader.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { LOCATION_EXTERNAL = 1, MAX_COUNT_BITS = 40, MAX_SPARSE_BYTES = 256 << 20 };
+
+static Shape read_shape(Reader *r, const char *name, const int64_t *dims, size_t rank) {
+  if (rank > MAX_RANK) reader_refuse(r, "'%s' has %zu axes, and the limit is %d", name, rank, MAX_RANK);
+  Shape shape = {(int)rank};
+  int64_t count = 1;
+  for (size_t i = 0; i < rank; i++) {
+    if (dims[i] < 0) reader_fail(r, "'%s' has a negative size", name);
+    if (__builtin_mul_overflow(count, MAX(dims[i], 1), &count) || count >> MAX_COUNT_BITS)
+      reader_refuse(r, "'%s' has 2^%d elements or more, which is the limit", name, MAX_COUNT_BITS);
+    shape.dim[i] = dims[i];
+  }
+  return shape;
+}
+
+static size_t weight_bytes(const Weight *weight) { return type_bytes(weight->type, shape_count(&weight->shape)); }
+
+static Weight dense_header(Reader *r, const IngotPb__Tensor *tensor) {
+  return (Weight){(ingot_type)tensor->data_type, read_shape(r, tensor->name, tensor->dims, tensor->n_dims)};
+}
+
+static const char *external_entry(const IngotPb__Tensor *tensor, const char *key, const char *fallback) {
+  for (size_t i = 0; i < tensor->n_external_data; i++)
+    if (!strcmp(tensor->external_data[i]->key, key)) return tensor->external_data[i]->value;
+  return fallback;
+}
+
+static const char *data_folder(Reader *r, const char *name) {
+  const char *path = r->source->path;
+  if (r->source->data_dir) return r->source->data_dir;
+  if (!path)
+    arena_fail(r->arena, INGOT_ERROR_FILE, "'%s' lies in an external file, and no data folder was given", name);
+  const char *slash = strrchr(path, '/');
+  return slash ? arena_format(&r->scratch, "%.*s", (int)MAX(slash - path, 1), path) : ".";
+}
+
+static const void *external_contents(Reader *r, const IngotPb__Tensor *tensor, size_t size) {
+  const char *location = external_entry(tensor, "location", "");
+  char *end;
+  uint64_t offset = strtoull(external_entry(tensor, "offset", "0"), &end, 10);
+  uint64_t length = strtoull(external_entry(tensor, "length", "0"), NULL, 10);
+  if (!*location || *end || (length && length != size))
+    reader_fail(r, "the external data of '%s' has a wrong location, offset or length", tensor->name);
+  const char *path = external_path(&r->scratch, data_folder(r, tensor->name), location);
+  mapping_close(&r->mapping);
+  arena_check(r->arena, mapping_open(path, &r->mapping));
+  if (offset <= r->mapping.size && size <= r->mapping.size - offset) return r->mapping.data + offset;
+  const char *format = foreign_format(r->mapping.data, r->mapping.size);
+  reader_fail(r, "the external data '%s' ends before the tensor '%s' does: it is %s", location, tensor->name,
+              format ? format : "truncated");
+}
+
+/* Keeps the low `width` bytes of each number, in place. */
+static ProtobufCBinaryData narrow(void *numbers, size_t count, size_t stride, size_t width) {
+  uint8_t *data = numbers;
+  for (size_t i = 1; width < stride && i < count; i++) memcpy(data + i * width, data + i * stride, width);
+  return (ProtobufCBinaryData){count * width, data};
+}
+
+/* In the typed fields, each number holds one element, or one byte of packed ones. */
+static ProtobufCBinaryData typed_contents(IngotPb__Tensor *t) {
+  size_t width = type_bytes((ingot_type)t->data_type, 1);
+  switch (t->data_type) {
+  case INGOT_FLOAT32: return narrow(t->float_data, t->n_float_data, sizeof(float), width);
+  case INGOT_FLOAT64: return narrow(t->double_data, t->n_double_data, sizeof(double), width);
+  case INGOT_INT64: return narrow(t->int64_data, t->n_int64_data, sizeof(int64_t), width);
+  case INGOT_UINT32:
+  case INGOT_UINT64: return narrow(t->uint64_data, t->n_uint64_data, sizeof(uint64_t), width);
+  default: return narrow(t->int32_data, t->n_int32_data, sizeof(int32_t), width);
+  }
+}
+
+/* The dense elements. They last until the next call, and can be asked for only once. */
+static const void *dense_contents(Reader *r, IngotPb__Tensor *tensor) {
+  Weight header = dense_header(r, tensor);
+  reader_check_type(r, tensor->name, header.type);
+  size_t size = weight_bytes(&header);
+  if (!size) return "";
+  if (tensor->data_location == LOCATION_EXTERNAL) return external_contents(r, tensor, size);
+  ProtobufCBinaryData bytes = tensor->raw_data.len ? tensor->raw_data : typed_contents(tensor);
+  if (bytes.len != size)
+    reader_fail(r, "'%s' holds %zu bytes, and its type and shape need %zu", tensor->name, bytes.len, size);
+  return bytes.data;
+}
+
+/* Indices are positions in the flat tensor, or rows of coordinates. */
+static const void *sparse_contents(Reader *r, const IngotPb__Sparse *sparse, const Weight *weight) {
+  const char *name = sparse->values->name;
+  Weight values = dense_header(r, sparse->values), indices = dense_header(r, sparse->indices);
+  int64_t count = shape_count(&values.shape);
+  const Shape *space = indices.shape.rank == 2 ? &weight->shape : SHAPE(shape_count(&weight->shape));
+  if (!type_is_integer(indices.type) || shape_count(&indices.shape) != count * space->rank)
+    reader_fail(r, "the indices of the sparse tensor '%s' do not fit its values", name);
+  if (ingot_type_bits(weight->type) < 8) reader_refuse(r, "the sparse tensor '%s' has an unsupported type", name);
+  const void *at = arena_copy(&r->scratch, dense_contents(r, sparse->indices), weight_bytes(&indices));
+  const char *from = dense_contents(r, sparse->values);
+  char *dense = arena_alloc(&r->scratch, weight_bytes(weight), 1);
+  size_t width = type_bytes(weight->type, 1);
+  for (int64_t i = 0; i < count; i++) {
+    int64_t position = 0;
+    for (int axis = 0; axis < space->rank; axis++) {
+      int64_t index = scalar_load(indices.type, at, i * space->rank + axis).i;
+      if (index < 0 || index >= space->dim[axis])
+        reader_fail(r, "the sparse tensor '%s' has an index out of range", name);
+      position = position * space->dim[axis] + index;
+    }
+    memcpy(dense + (size_t)position * width, from + (size_t)i * width, width);
+  }
+  return dense;
+}
+
+static void keep_contents(Reader *r, Weight *weight, const void *data) {
+  size_t size = weight_bytes(weight);
+  weight->hash = hash_bytes(0, data, size);
+  if (size <= ONNX_HOST_WEIGHT_BYTES)
+    weight->host = arena_copy(r->arena, data, size);
+  else
+    arena_check(r->arena, r->source->store(r->source->user, data, size, &weight->buffer));
+}
+
+const Weight *weight_declare(Reader *r, IngotPb__Tensor *dense, IngotPb__Sparse *sparse) {
+  if (!dense && (!sparse->values || !sparse->indices)) reader_fail(r, "a sparse tensor lacks values or indices");
+  Weight *weight = NEW(r->arena, Weight, 1);
+  *weight = dense_header(r, dense ? dense : sparse->values);
+  if (!dense) weight->shape = read_shape(r, sparse->values->name, sparse->dims, sparse->n_dims);
+  size_t size = weight_bytes(weight);
+  r->model->info.weight_bytes += size;
+  if (dense && dense->data_location != LOCATION_EXTERNAL && size && size <= ONNX_HOST_WEIGHT_BYTES)
+    keep_contents(r, weight, dense_contents(r, dense));
+  else
+    *PUSH(&r->scratch, r->pending) = (PendingWeight){weight, dense, sparse};
+  return weight;
+}
+
+void weights_load(Reader *r) {
+  size_t sparse_bytes = 0;
+  for (size_t i = 0; i < r->pending.count; i++) {
+    const PendingWeight *p = &r->pending.at[i];
+    if (!p->dense && (sparse_bytes += weight_bytes(p->weight)) > MAX_SPARSE_BYTES)
+      reader_refuse(r, "the sparse tensors take over %d MiB when dense, which is the limit", MAX_SPARSE_BYTES >> 20);
+    keep_contents(r, p->weight, p->dense ? dense_contents(r, p->dense) : sparse_contents(r, p->sparse, p->weight));
+    if (p->dense) reader_discard(&p->dense->raw_data);
+  }
+}
+
+static void decode(Reader *r) {
+  IngotPb__Tensor *tensor = reader_unpack(r, &ingot_pb__tensor__descriptor, r->source->data, r->source->size);
+  if (!tensor || !tensor->data_type) reader_fail(r, "the data is not a serialised ONNX tensor");
+  Weight header = dense_header(r, tensor);
+  const void *contents = dense_contents(r, tensor);
+  size_t size = weight_bytes(&header);
+  void *data = malloc(MAX(size, 1));
+  if (!data) arena_fail(r->arena, INGOT_ERROR_MEMORY, "out of host memory: %zu bytes needed", size);
+  ingot_tensor *out = r->source->user;
+  *out = (ingot_tensor){.type = header.type, .rank = header.shape.rank, .data = data, .capacity = size, .owned = true};
+  memcpy(data, contents, size);
+  memcpy(out->shape, header.shape.dim, sizeof out->shape);
+}
+
+ingot_status ingot_tensor_decode(const void *data, size_t size, ingot_tensor *tensor) {
+  if (!tensor || (size && !data)) return fail(INGOT_ERROR_ARGUMENT, "ingot_tensor_decode needs data and a tensor");
+  OnnxModel holder = {0};
+  ingot_status status = reader_run(&(OnnxSource){.data = data, .size = size, .user = tensor}, &holder, decode);
+  arena_free(&holder.arena);
+  return status;
+}
