@@ -44,6 +44,29 @@ def cli():
     return run
 
 
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """A folder with resnet18.onnx, labels.txt and coffee.png."""
+    import resnet
+
+    folder = tmp_path_factory.mktemp("demo")
+    resnet.write("resnet18", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shell():
+    """Runs a command that must succeed, and gives what it printed."""
+
+    def run(*command, env=None, **options):
+        environment = {key: str(value) for key, value in (os.environ | (env or {})).items() if value is not None}
+        result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=1200, **options)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    return run
+
+
 @pytest.fixture(autouse=True)
 def no_logged_error(caplog):
     """Fails a test in which the library logged an error, as it does for a message of the validation layer."""
