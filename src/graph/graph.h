@@ -30,6 +30,7 @@ typedef struct Tensor {
   Shape shape;
   int64_t stride[MAX_RANK];
   int64_t offset;
+  bool windowed; /* has axes of taps */
 } Tensor;
 
 typedef const Tensor *Value;
@@ -135,6 +136,9 @@ Value graph_constant(Graph *g, ingot_type type, const Shape *shape, const void *
 Value graph_number(Graph *g, ingot_type type, double value);                           /* a scalar of any type */
 Value graph_integer(Graph *g, ingot_type type, int64_t value);                         /* the same, exact for int64 */
 Value graph_iota(Graph *g, ingot_type type, int64_t count);                            /* 0, 1, ... count - 1 */
+
+/* A uint32 scalar that differs from run to run. */
+Value graph_seed(Graph *g);
 
 /* The elements in row-major order, on the host. This is free for constants and shapes. For anything else it runs the
  * graph built so far and waits, in every run: use it only where a shape or a branch depends on the values. */

@@ -1,0 +1,194 @@
+/* Fusion. Nodes are visited from the outputs back. Each learns from its readers which kernels want it and how they index
+ * it, and then either joins such a kernel or starts one of its own. */
+#include "graph/passes.h"
+
+enum { MAX_INLINE_DEPTH = 64, MAX_GROUP_SIZE = 160 };
+
+/* An access is a hash of the way from a kernel's own flat index to a node's. */
+enum { SAME_INDEX = 1 };
+
+typedef struct Demand {
+  Group *group; /* the first kernel to read the node */
+  uint64_t access;
+  bool mixed;    /* that kernel reads it in several ways */
+  bool shared;   /* other kernels read it too */
+  bool repeated; /* elements are read more than once, so computing them there would multiply the work */
+  bool folded;   /* read from inside a NODE_FOLD */
+  bool required; /* by a reader that needs it in memory */
+  int depth;
+
+  uint64_t row;     /* set if the node is a reduction or a function of one: how that reduction's domain reads it */
+  bool scored;      /* depends on a NODE_SCORE, so it exists only inside an attention */
+  bool near_anchor; /* could be the epilogue of a product */
+} Demand;
+
+static uint64_t access_of(Value x) {
+  if (tensor_is_identity(x)) return SAME_INDEX;
+  Walk walk = tensor_walk(x, 0, x->shape.rank);
+  size_t size = (size_t)walk.rank * sizeof(int64_t);
+  return hash_bytes(hash_bytes((uint64_t)x->offset, walk.dim, size), walk.stride, size);
+}
+
+static bool is_anchor_kind(const Node *node) { return node->kind == NODE_MATMUL || node->kind == NODE_ATTENTION; }
+
+static void look_forward(Node *node) {
+  Demand *demand = node->plan.demand;
+  if (node_is_given(node)) return;
+  demand->scored = node->kind == NODE_SCORE;
+  demand->near_anchor = is_anchor_kind(node);
+  if (node->kind == NODE_REDUCE) {
+    Tensor spread = node_spread(node);
+    demand->row = access_of(&spread);
+  }
+  for (int i = 0; node->kind == NODE_MAP && i < node->input_count; i++) {
+    const Placement *input = &node->input[i]->node->plan;
+    demand->scored |= input->demand->scored;
+    if (!tensor_is_identity(node->input[i])) continue;
+    if (input->demand->row) demand->row = input->demand->row;
+    demand->near_anchor |= input->demand->near_anchor && input->use_count == 1;
+  }
+}
+
+static bool reads_twice(Value x) {
+  int64_t count = tensor_count(x);
+  return count > x->node->count || count > tensor_distinct(x);
+}
+
+/* Whether computing the node again costs no more than reading it would. */
+static bool is_free(const Node *node) {
+  if (node->kind == NODE_IOTA || node->kind == NODE_PAD) return true;
+  if (node->kind != NODE_MAP || node->op > OP_BITCAST || node->remote) return false;
+  Walk walk = tensor_walk(node->input[0], 0, node->shape.rank);
+  return !walk.rank || walk.stride[walk.rank - 1] == 1 || !walk.stride[walk.rank - 1];
+}
+
+static void want(Node *node, const Demand *from) {
+  Demand *to = node->plan.demand;
+  to->repeated |= from->repeated;
+  to->folded |= from->folded;
+  to->shared |= from->shared || (to->group && to->group != from->group);
+  to->depth = MAX(to->depth, from->depth + 1);
+  if (to->group == from->group) {
+    to->mixed |= from->mixed || to->access != from->access;
+  } else if (!to->group || from->group->root->plan.order < to->group->root->plan.order) {
+    to->group = from->group;
+    to->access = from->access;
+    to->mixed = from->mixed;
+  }
+}
+
+/* Passes on to the node's inputs how `own` computes the node. */
+static void want_inputs(const Node *node, const Demand *own) {
+  for (int i = 0; i < node->input_count; i++) {
+    Value x = node->input[i];
+    Demand demand = *own;
+    uint64_t edge = access_of(x);
+    bool direct = node->kind == NODE_MAP || node->kind == NODE_REDUCE;
+    if (node->kind == NODE_REDUCE) demand = (Demand){own->group, SAME_INDEX, .depth = own->depth};
+    if (!direct) edge = hash_number(node->signature, i);
+    if (edge != SAME_INDEX) demand.access = demand.access == SAME_INDEX ? edge : hash_number(demand.access, (int64_t)edge);
+    demand.repeated |= node->kind > NODE_REDUCE || (node->kind == NODE_TAKE && !i) || reads_twice(x);
+    demand.folded |= node->kind == NODE_FOLD;
+    want(x->node, &demand);
+  }
+}
+
+static bool takes_row(const Demand *demand, uint64_t row) {
+  const Group *group = demand->group;
+  return row && !group->anchor && (!group->row || group->row == row);
+}
+
+/* Whether the one kernel that reads `node` can compute it; if so, that kernel is told. */
+static bool join_reader(Node *node, const Demand *demand) {
+  Group *group = demand->group;
+  bool same = demand->access == SAME_INDEX;
+  bool by_row = takes_row(demand, demand->row) && demand->access == demand->row;
+  if (node->kind == NODE_REDUCE) {
+    if (!by_row && !(same && takes_row(demand, demand->row) && group->root->count == node->count)) return false;
+    group->row = demand->row;
+    node->plan.group = group;
+    return true;
+  }
+  if (is_anchor_kind(node)) {
+    if (!same || group->anchor || group->row) return false;
+    group->anchor = node;
+    node->plan.group = group;
+    return true;
+  }
+  if (node->kind > NODE_FOLD || (node->kind == NODE_FOLD && demand->folded)) return false;
+  if (demand->repeated && by_row) group->row = demand->row;
+  return !demand->repeated || by_row || (node->count == 1 && node->kind == NODE_MAP && !node->remote);
+}
+
+/* A row program that computes a node anyway can store it for later kernels, as a residual stream needs. */
+static bool can_store_in_passing(const Node *node, const Demand *demand) {
+  const Group *group = demand->group;
+  return node->kind == NODE_MAP && group->reductions.count && demand->access == SAME_INDEX && !demand->repeated &&
+         !demand->near_anchor && shape_count(&group->reductions.at[0]->shape) == node->count;
+}
+
+static void start_group(Schedule *s, Node *node) {
+  Arena *arena = s->g->arena;
+  Group *group = *PUSH(arena, s->groups) = NEW(arena, Group, 1);
+  group->root = *PUSH(arena, group->stores) = node;
+  node->plan.stored = true;
+  node->plan.group = group;
+  if (node->kind > NODE_REDUCE) group->anchor = node;
+  if (node->kind == NODE_REDUCE) {
+    group->row = node->plan.demand->row;
+    *PUSH(arena, group->reductions) = node;
+  }
+  want_inputs(node, &(Demand){group, SAME_INDEX});
+}
+
+static void decide(Schedule *s, Node *node) {
+  Arena *arena = s->g->arena;
+  const Demand *demand = node->plan.demand;
+  Group *group = demand->group;
+  if (node->kind == NODE_CONCAT || node->kind == NODE_RESULT) {
+    node->plan.stored = true;
+    for (int i = 0; i < node->input_count; i++) node->input[i]->node->plan.demand->required = true;
+    return;
+  }
+  bool required = demand->required || node->keep || node->plan.wanted || node->plan.bare;
+  bool may_fuse = !required && (!s->g->state->plain || node->kind == NODE_IOTA || node->count == 1) &&
+                  demand->depth < MAX_INLINE_DEPTH;
+  if (demand->scored || (may_fuse && is_free(node))) {
+    want_inputs(node, demand);
+    return;
+  }
+  may_fuse = may_fuse && !demand->mixed && group->size < MAX_GROUP_SIZE;
+  if (may_fuse && !demand->shared && join_reader(node, demand)) {
+    if (node->kind == NODE_REDUCE) *PUSH(arena, group->reductions) = node;
+    group->size++;
+    want_inputs(node, demand);
+  } else if (may_fuse && can_store_in_passing(node, demand)) {
+    *PUSH(arena, group->stores) = node;
+    node->plan.stored = true;
+    node->plan.group = group;
+    group->size++;
+    want_inputs(node, &(Demand){group, SAME_INDEX, .depth = demand->depth});
+  } else {
+    start_group(s, node);
+  }
+}
+
+void graph_fuse(Schedule *s) {
+  Demand *demands = NEW(s->g->arena, Demand, s->nodes.count);
+  for (size_t i = 0; i < s->nodes.count; i++) {
+    s->nodes.at[i]->plan.demand = &demands[i];
+    look_forward(s->nodes.at[i]);
+  }
+  for (size_t i = s->nodes.count; i--;) {
+    Node *node = s->nodes.at[i];
+    if (node_is_given(node))
+      node->plan.stored = true;
+    else
+      decide(s, node);
+  }
+  for (size_t i = 0, j = s->groups.count; i + 1 < j--; i++) {
+    Group *swap = s->groups.at[i];
+    s->groups.at[i] = s->groups.at[j];
+    s->groups.at[j] = swap;
+  }
+}

@@ -1,0 +1,226 @@
+/* The builders of elementwise nodes: arithmetic, padding, gathering and joining. */
+#include "graph/node.h"
+
+#include <string.h>
+
+/* The input whose layout a result follows: the largest, and of those the latest, which a kernel may still hold. */
+static Value dominant(const Value *inputs, size_t count) {
+  Value best = inputs[0];
+  for (size_t i = 1; i < count; i++) {
+    int64_t more = tensor_distinct(inputs[i]) - tensor_distinct(best);
+    if (!more) more = best->node->constant - inputs[i]->node->constant;
+    if (more > 0 || (!more && inputs[i]->node->id > best->node->id)) best = inputs[i];
+  }
+  return best;
+}
+
+static Value empty(Graph *g, ingot_type type, const Shape *shape) { return graph_constant(g, type, shape, NULL); }
+
+/* Adds `node` over inputs of one shape, laid out in `order`. */
+static Tensor *add_over(Graph *g, Node *node, const Shape *shape, const int *order) {
+  for (int i = 0; i < node->input_count; i++) node->input[i] = graph_permute(g, node->input[i], order);
+  node->shape = shape_permute(shape, order);
+  node->count = shape_count(shape);
+  return tensor_over(g, graph_add(g, node), shape, order);
+}
+
+/* Broadcasts the inputs. An axis along which none of them varies stays a broadcast in the result. */
+static Value add_elementwise(Graph *g, Node *node, Value guide) {
+  Value *inputs = node->input;
+  Shape shape = inputs[0]->shape;
+  for (int i = 1; i < node->input_count; i++) shape = shape_broadcast(g, &shape, &inputs[i]->shape);
+  if (!shape_count(&shape)) return empty(g, node->type, &shape);
+  for (int i = 0; i < node->input_count; i++) inputs[i] = graph_expand(g, inputs[i], &shape);
+  for (int axis = 0; axis < shape.rank; axis++) {
+    bool varies = shape.dim[axis] == 1;
+    for (int i = 0; i < node->input_count; i++) varies |= inputs[i]->stride[axis] != 0;
+    for (int i = 0; !varies && i < node->input_count; i++) inputs[i] = graph_slice(g, inputs[i], axis, 0, 1, 1);
+  }
+  int order[MAX_RANK];
+  Value leader = guide ? guide : dominant(inputs, (size_t)node->input_count);
+  tensor_order(leader, order);
+  Shape domain = inputs[0]->shape;
+  Tensor *result = add_over(g, node, &domain, order);
+  result->windowed = leader->windowed;
+  return graph_expand(g, result, &shape);
+}
+
+static Value add_map(Graph *g, Op op, ingot_type type, Value *inputs, int count) {
+  return add_elementwise(g, &(Node){.kind = NODE_MAP, .op = op, .type = type, .input = inputs, .input_count = count},
+                         NULL);
+}
+
+Value graph_copy(Graph *g, Value x, const int *order, bool keep) {
+  if (!tensor_count(x)) return empty(g, x->type, &x->shape);
+  Value input = x;
+  Node node = {.kind = NODE_MAP, .op = OP_COPY, .type = x->type, .keep = keep, .input_count = 1, .input = &input};
+  return add_over(g, &node, &x->shape, order);
+}
+
+static void check_operand(Graph *g, Op op, ingot_type type) {
+  bool rounds = op >= OP_FLOOR && op <= OP_ROUND;
+  bool needs_float = op >= OP_FLOOR && op <= OP_SIGMOID && !rounds;
+  bool needs_bits = op == OP_NOT || (op >= OP_AND && op <= OP_WRAP_INDEX);
+  bool takes_bool = op == OP_NOT || (op >= OP_MIN && op <= OP_XOR) || op == OP_EQUAL;
+  if ((needs_float && !type_is_float(type)) || (needs_bits && type_is_float(type)) ||
+      (type == INGOT_BOOL && !takes_bool))
+    graph_fail(g, "the operation does not take %s", ingot_type_name(type));
+}
+
+static void check_same_type(Graph *g, Value a, Value b) {
+  if (a->type != b->type)
+    graph_fail(g, "the operands are %s and %s, not of one type", ingot_type_name(a->type), ingot_type_name(b->type));
+}
+
+Value graph_unary(Graph *g, Op op, Value x) {
+  bool tests = op == OP_IS_NAN || op == OP_IS_INF;
+  check_operand(g, op, x->type);
+  if (!type_is_float(x->type) && tests) return graph_expand(g, graph_number(g, INGOT_BOOL, 0), &x->shape);
+  if (!type_is_float(x->type) && op >= OP_FLOOR && op <= OP_ROUND) return x;
+  return add_map(g, op, tests ? INGOT_BOOL : x->type, &x, 1);
+}
+
+/* Whether x is a single constant of the file, and its value. */
+static bool known_number(Value x, double *number) {
+  const Node *node = x->node;
+  if (node->kind == NODE_MAP && node->op == OP_COPY) node = node->input[0]->node;
+  if (node->kind != NODE_WEIGHT || node->count != 1 || !node->host) return false;
+  Scalar value = scalar_load(node->type, node->host, 0);
+  *number = type_is_float(node->type) ? value.f : (double)value.i;
+  return true;
+}
+
+Value graph_binary(Graph *g, Op op, Value a, Value b) {
+  check_same_type(g, a, b);
+  check_operand(g, op, a->type);
+  double number;
+  if ((op == OP_POW || op == OP_DIV) && !a->node->constant && known_number(b, &number)) {
+    Shape shape = shape_broadcast(g, &a->shape, &b->shape);
+    Value x = graph_expand(g, a, &shape);
+    if (op == OP_POW && number == 2) return graph_binary(g, OP_MUL, x, x);
+    if (op == OP_POW && number == 3) return graph_binary(g, OP_MUL, graph_binary(g, OP_MUL, x, x), x);
+    if (number == 1) return x;
+  }
+  return add_map(g, op, op >= OP_EQUAL ? INGOT_BOOL : a->type, (Value[]){a, b}, 2);
+}
+
+Value graph_where(Graph *g, Value condition, Value a, Value b) {
+  check_same_type(g, a, b);
+  if (condition->type != INGOT_BOOL) graph_fail(g, "the condition is %s, not bool", ingot_type_name(condition->type));
+  return add_map(g, OP_WHERE, a->type, (Value[]){condition, a, b}, 3);
+}
+
+Value graph_cast(Graph *g, Value x, ingot_type type) {
+  if (!ingot_type_bits(type)) graph_refuse(g, "element type %d is not supported", (int)type);
+  return x->type == type ? x : add_map(g, OP_CAST, type, &x, 1);
+}
+
+Value graph_bitcast(Graph *g, Value x, ingot_type type) {
+  if (ingot_type_bits(type) != ingot_type_bits(x->type))
+    graph_fail(g, "%s cannot be read as type %d, whose width differs", ingot_type_name(x->type), (int)type);
+  return x->type == type ? x : add_map(g, OP_BITCAST, type, &x, 1);
+}
+
+Value graph_pad(Graph *g, Value x, const int64_t *before, const int64_t *after, Value fill) {
+  fill = graph_reshape(g, fill ? fill : graph_number(g, x->type, 0), SCALAR_SHAPE);
+  check_same_type(g, x, fill);
+  Shape shape = x->shape;
+  for (int i = 0; i < shape.rank; i++) {
+    int64_t dim = shape.dim[i];
+    if (before[i] < -INT32_MAX || before[i] > INT32_MAX || after[i] < -INT32_MAX || after[i] > INT32_MAX ||
+        dim + before[i] + after[i] < 0)
+      graph_fail(g, "pads of %lld and %lld do not fit an axis of size %lld", (long long)before[i], (long long)after[i],
+                 (long long)dim);
+    shape.dim[i] += before[i] + after[i];
+    int64_t start = MAX(-before[i], 0);
+    x = graph_slice(g, x, i, start, MAX(dim - start + MIN(after[i], 0), 0), 1);
+  }
+  if (shape_equal(&shape, &x->shape)) return x;
+  if (!tensor_count(x)) return graph_expand(g, fill, &shape);
+  int order[MAX_RANK];
+  tensor_order(x, order);
+  Node node = {.kind = NODE_PAD, .type = x->type, .shape = shape_permute(&shape, order), .count = shape_count(&shape)};
+  for (int i = 0; i < shape.rank; i++) node.u.before[i] = MAX(before[order[i]], 0);
+  node.input_count = 2;
+  node.input = (Value[]){graph_permute(g, x, order), fill};
+  return tensor_over(g, graph_add(g, &node), &shape, order);
+}
+
+Value graph_concat(Graph *g, const Value *parts, size_t count, int axis) {
+  if (!count) graph_fail(g, "there is nothing to join");
+  Shape shape = parts[0]->shape;
+  axis = graph_axis(g, axis, shape.rank);
+  Node node = {.kind = NODE_CONCAT, .type = parts[0]->type, .input = NEW(g->arena, Value, count)};
+  int64_t total = 0;
+  for (size_t i = 0; i < count; i++) {
+    check_same_type(g, parts[0], parts[i]);
+    shape.dim[axis] = parts[i]->shape.dim[axis];
+    if (!shape_equal(&shape, &parts[i]->shape))
+      graph_fail(g, "the shapes %s and %s cannot be joined on axis %d", shape_text(g, &parts[0]->shape),
+                 shape_text(g, &parts[i]->shape), axis);
+    total = MIN(total + shape.dim[axis], INT64_MAX / 2);
+    if (shape.dim[axis]) node.input[node.input_count++] = parts[i];
+  }
+  shape.dim[axis] = total;
+  if (!shape_count(&shape)) return empty(g, node.type, &shape);
+  if (node.input_count == 1) return node.input[0];
+  int order[MAX_RANK];
+  tensor_order(dominant(node.input, (size_t)node.input_count), order);
+  for (int i = 0; i < shape.rank; i++)
+    if (order[i] == axis) node.u.concat_axis = i;
+  return add_over(g, &node, &shape, order);
+}
+
+static void check_indices(Graph *g, Value indices) {
+  if (!type_is_integer(indices->type)) graph_fail(g, "the indices are %s, not integers", ingot_type_name(indices->type));
+}
+
+/* `source` and `indices` broadcast to the result, whose layout follows `guide`. */
+static Value add_take(Graph *g, Value source, Value indices, int64_t extent, int64_t stride, Value guide) {
+  Shape shape = shape_broadcast(g, &source->shape, &indices->shape);
+  if (!shape_count(&shape)) return empty(g, source->type, &shape);
+  if (!extent) arena_fail(g->arena, INGOT_ERROR_ARGUMENT, "an index is out of range for an axis of size 0");
+  if (extent > INT32_MAX) graph_refuse(g, "an axis of %lld elements is over the limit of 2^31", (long long)extent);
+  if (indices->type != INGOT_INT32)
+    indices = graph_cast(g, indices, ingot_type_bits(indices->type) < 32 ? INGOT_INT32 : INGOT_INT64);
+  /* The check is part of the node, so that it needs no kernel of its own when the indices are broadcast. */
+  Node node = {.kind = NODE_TAKE, .type = source->type, .input_count = 2, .input = (Value[]){source, indices}};
+  node.u.take.stride = stride;
+  node.u.take.extent = extent;
+  node.loose = source->node->constant && !indices->node->constant && tensor_distinct(source) > 1; /* embeddings */
+  return add_elementwise(g, &node, guide);
+}
+
+Value graph_take_along(Graph *g, Value x, int axis, Value indices) {
+  check_indices(g, indices);
+  axis = graph_axis(g, axis, x->shape.rank);
+  if (indices->shape.rank != x->shape.rank)
+    graph_fail(g, "the data %s and the indices %s differ in rank", shape_text(g, &x->shape),
+               shape_text(g, &indices->shape));
+  Tensor *source = tensor_copy(g, x), *guide = tensor_copy(g, x);
+  source->shape.dim[axis] = 1;
+  guide->shape.dim[axis] = indices->shape.dim[axis];
+  return add_take(g, source, indices, x->shape.dim[axis], x->stride[axis], guide);
+}
+
+Value graph_take(Graph *g, Value x, int axis, Value indices) {
+  check_indices(g, indices);
+  axis = graph_axis(g, axis, x->shape.rank);
+  int64_t extent = x->shape.dim[axis];
+  int added = indices->shape.rank;
+  bool known = tensor_count(indices) == 1 && indices->node->constant && indices->node->host_depth >= 0;
+  int64_t at = known ? graph_read(g, indices)->i : 0;
+  if (known && (at < -extent || at >= extent))
+    arena_fail(g->arena, INGOT_ERROR_ARGUMENT, "index %lld is out of range for an axis of size %lld", (long long)at,
+               (long long)extent);
+  Value source = tensor_drop(g, known ? graph_slice(g, x, axis, at < 0 ? at + extent : at, 1, 1) : x, axis, axis + 1);
+  for (int i = 0; i < added; i++) source = graph_unsqueeze(g, source, axis);
+  if (known) return source;
+  Tensor *guide = tensor_copy(g, source);
+  for (int i = 0; i < added; i++) {
+    guide->shape.dim[axis + i] = indices->shape.dim[i];
+    guide->stride[axis + i] = x->stride[axis];
+  }
+  while (indices->shape.rank < source->shape.rank - axis) indices = graph_unsqueeze(g, indices, -1);
+  return add_take(g, source, indices, extent, x->stride[axis], guide);
+}

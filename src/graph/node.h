@@ -1,0 +1,222 @@
+/* The nodes behind graph.h, for the builders, the passes and the layers that turn a graph into kernels.
+ *
+ * A node's result is a dense array, addressed by a flat index. `shape` is the node's domain in storage order, so a
+ * layout such as channels-last is nothing but the strides of the tensor that a builder returns. */
+#ifndef INGOT_GRAPH_NODE_H
+#define INGOT_GRAPH_NODE_H
+
+#include "graph/graph.h"
+
+typedef enum NodeKind {
+  NODE_EXTERNAL,  /* memory bound for each run: an input, or a result of an earlier segment */
+  NODE_WEIGHT,    /* a constant */
+  NODE_IOTA,      /* its own flat index */
+  NODE_SCORE,     /* stands for the query-key product inside an attention's score */
+  NODE_MAP,       /* `op` over inputs of the domain's shape */
+  NODE_PAD,       /* input 0 at `before`, and the scalar input 1 around it */
+  NODE_TAKE,      /* input 0, moved by input 1 times `take.stride` */
+  NODE_FOLD,      /* a short reduction that one thread does alone: the taps of a window */
+  NODE_REDUCE,    /* a reduction that threads share */
+  NODE_MATMUL,    /* [batch..., m..., k...] by [batch..., k..., n] */
+  NODE_PACK,      /* [batch..., k..., n] in the order in which matrix units read it */
+  NODE_ATTENTION, /* queries [batch..., m..., d], keys [batch..., n, d], values [batch..., n, v], scores */
+  NODE_CONCAT,    /* storage that its inputs' producers write */
+  NODE_ROUTINE,   /* a fixed kernel over its inputs' flat indices */
+  NODE_CUSTOM,    /* a user's kernel; it writes its NODE_RESULTs */
+  NODE_RESULT
+} NodeKind;
+
+/* How a product is spread over a workgroup; see kernels/matmul.glsl. */
+typedef struct Tiling {
+  bool matrix;           /* teams are subgroups on matrix units, else single threads */
+  int rows, cols, steps; /* fragments of one team along m and n, and along k in one stage */
+  int teams_m, teams_n, teams_k;
+  int depth; /* stages of a that are loaded ahead */
+  int ring;  /* steps of b that are loaded ahead */
+  int split; /* workgroups that share the k of one tile */
+} Tiling;
+
+/* Element (b, m, n) lies at b * batch_stride + m * row_stride + n. */
+typedef struct Product {
+  int64_t batch, m, n, k, batch_stride, row_stride;
+  int batch_rank, m_rank;
+  bool fixed; /* n and k come from a weight, so no input can change them */
+  Tiling tiling;
+} Product;
+
+/* The node's shape is [batch..., m..., v], with n keys of width d. */
+typedef struct Attention {
+  int64_t batch, m, n, d, v;
+  int64_t stride[MAX_RANK]; /* of the result, along the node's shape */
+  int batch_rank;
+  bool nan_to_zero; /* a row with every key masked gives zeros */
+} Attention;
+
+typedef enum RoutineKind { ROUTINE_SCAN } RoutineKind;
+
+typedef struct Group Group;
+typedef struct Use Use;
+
+struct Use {
+  Node *node;
+  Use *next;
+};
+
+/* What the passes know of a node. graph_order clears it. */
+typedef struct Placement {
+  Use *uses;
+  int use_count, order, depth;
+  bool fixed;        /* computed once, ahead of the runs, and kept with the model */
+  bool literal;      /* a scalar that the host knows */
+  bool wanted;       /* one of the schedule's outputs */
+  bool remote;       /* lies in host memory */
+  bool stored;       /* has memory; any other node is computed where it is read */
+  bool bare;         /* a user's kernel reads it, so it is dense, alone and of its declared type */
+  ingot_type format; /* of its memory */
+  Value within;      /* its place in a NODE_CONCAT, if it has no memory of its own */
+  Group *group;      /* the kernel that writes it, or of which it is the anchor */
+  struct Demand *demand;
+  const Group *visitor; /* the latest group to number the node, and that number */
+  int ordinal;
+  struct Storage *storage;
+} Placement;
+
+struct Node {
+  NodeKind kind;
+  Op op;
+  ingot_type type;
+  Shape shape;
+  int64_t count; /* elements of the result */
+  int input_count;
+  Value *input;
+  bool keep;   /* must be stored: a copy made for its layout */
+  bool remote; /* reads or is host memory, which is too slow to read twice */
+  int slot;    /* the binding that holds the result; 0 for none */
+  uint64_t salt; /* tells apart copies of one tensor that go to different places */
+  union {
+    int64_t before[MAX_RANK];
+    struct {
+      int64_t stride, extent;
+    } take;
+    unsigned axes; /* FOLD and REDUCE: the axes of the domain that the result lacks */
+    Product product;
+    Attention attention;
+    struct {
+      RoutineKind which;
+      int64_t threads, size[6];
+    } routine;
+    int concat_axis;
+    int result_index;
+  } u;
+  const Weight *weight;
+  const CustomCall *call;
+
+  /* The rest is derived when the node is added. */
+  uint64_t signature; /* of the node and of how it reads its inputs */
+  uint64_t hash;      /* of the signature and of all that it is computed from */
+  int id;
+  const char *origin;
+  bool constant;
+  bool steady;          /* a constant made of whole weights, so the same for all input shapes */
+  bool bulky;           /* a constant much larger than the weights behind it, such as a dequantised one */
+  bool loose;           /* an activation, which the caller's fp16 choice applies to */
+  int64_t source_bytes; /* of the weights behind a constant */
+  int host_depth;       /* unevaluated nodes on the way to host data; negative if the host cannot evaluate it */
+  const void *host;     /* the result, once the host has it */
+  bool *was_read;       /* an input: set when lowering depends on its values */
+  Value softmax_of;     /* set on a softmax over its tensor's last axis */
+
+  unsigned epoch;
+  Placement plan;
+};
+
+typedef LIST(Node *) NodeList;
+
+/* Slots below this one belong to the plan. */
+enum { SLOT_ARENA = 1, SLOT_STATUS, SLOT_SEED, SLOT_FIRST_FREE };
+
+typedef struct GraphState {
+  bool generic; /* shapes will change, so kernels take sizes as arguments */
+  bool fp16, plain;
+
+  /* Runs the graph so far, and returns the contents of the dense `x`. It may turn the `kept` nodes into externals. */
+  const void *(*evaluate)(Graph *g, Value x, void *user);
+  void *user;
+  NodeList kept;
+
+  Table nodes;
+  int node_count;
+  unsigned epoch;
+} GraphState;
+
+/* Adds a copy of `node`, or returns an equal node that is there already. */
+Node *graph_add(Graph *g, const Node *node);
+
+/* Makes `node` compute something else of the same size, for all its readers. */
+void graph_replace(Graph *g, Node *node, const Node *with);
+
+/* Memory bound at `slot`. With `host`, graph_read may use those contents, and then sets `*was_read`. */
+Value graph_input(Graph *g, ingot_type type, const Shape *shape, int slot, bool remote, const void *host,
+                  bool *was_read);
+
+/* A node that puts x, in row-major order, into the memory bound at `slot`. */
+Node *graph_output(Graph *g, Value x, int slot, bool remote);
+
+/* Makes a node that an earlier segment has stored at its slot a leaf. */
+void graph_settle(Node *node);
+
+/* The result of a node that the host can evaluate. */
+const void *host_evaluate(Graph *g, Node *node);
+bool host_can_evaluate(const Node *node);
+
+/* Layout. An `order` lists a tensor's axes from the outermost in memory to the innermost. */
+
+Tensor *tensor_copy(Graph *g, Value x);
+void tensor_order(Value x, int *order);
+Shape shape_permute(const Shape *shape, const int *order);
+
+/* The node's dense result as a tensor of `shape`, laid out in `order` (NULL: row-major). */
+Tensor *tensor_over(Graph *g, Node *node, const Shape *shape, const int *order);
+
+/* A copy of x laid out in `order` (NULL: row-major). Unless it is to be kept, readers may see through it. */
+Value graph_copy(Graph *g, Value x, const int *order, bool keep);
+
+/* Axes [from, to) of x, less those of size 1 and with neighbours merged where the strides allow. */
+typedef struct Walk {
+  int rank;
+  int64_t dim[MAX_RANK], stride[MAX_RANK];
+} Walk;
+
+Walk tensor_walk(Value x, int from, int to);
+
+/* Whether x reads all of its node, in storage order. */
+bool tensor_is_identity(Value x);
+
+/* The elements of x, not counting those that a broadcast repeats. */
+int64_t tensor_distinct(Value x);
+
+/* The view through which a FOLD's or REDUCE's domain reads its result. */
+Tensor node_spread(Node *node);
+
+/* The reduction of a window's taps, or of a few partial results, by one thread. */
+Value graph_fold(Graph *g, Op op, Value x, unsigned axes);
+
+/* The scalar that leaves the other operand of `op` unchanged. */
+Value graph_identity(Graph *g, Op op, ingot_type type);
+
+/* One attention node for the product of the probabilities `p` and the values `v`, or NULL if `p` is anything else. */
+Value graph_attention(Graph *g, Value p, Value v);
+
+/* Sorts the leading axes of a product of `a` and `b`, which have one rank: first those along which `b` varies, then
+ * those that add rows to `a`, each in a's storage order. Returns the number of the first. */
+int product_order(Value a, Value b, int *order);
+
+/* The product of `a` [batch..., m..., k...] and `b` [batch..., k..., n], stored as [m, batch, n] or [batch, m, n]. */
+Node *graph_product(Graph *g, Value a, Value b, int batch_rank, int m_rank, bool rows_outermost);
+
+static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
+
+/* x without its axes [from, to), along which it must not vary. */
+Value tensor_drop(Graph *g, Value x, int from, int to);
+
+#endif

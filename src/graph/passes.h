@@ -1,0 +1,51 @@
+/* The passes that turn a graph into groups, each of which becomes one kernel. */
+#ifndef INGOT_GRAPH_PASSES_H
+#define INGOT_GRAPH_PASSES_H
+
+#include "graph/node.h"
+
+/* The part of a graph that one plan computes. */
+typedef struct Schedule {
+  Graph *g;
+  NodeList outputs; /* each has a slot, or else is a constant to be stored */
+  bool folding;     /* the outputs are constants, so constants are computed and not taken as given */
+  NodeList nodes;   /* each after its inputs */
+  LIST(Group *) groups;
+} Schedule;
+
+struct Group {
+  Node *root;
+  NodeList stores;     /* the root, then further results of a row program */
+  Node *anchor;        /* the product, attention, pack, routine or user's kernel that the rest is an epilogue of */
+  NodeList reductions; /* of a row program, last first; they share one domain */
+  uint64_t row;        /* how that domain reads a row's results */
+  int size;
+};
+
+/* Lists the nodes that the outputs need, finds their uses, and decides which constants are computed ahead. Call it again
+ * after a pass has changed the graph. */
+void graph_order(Schedule *s);
+
+static inline bool node_is_given(const Node *node) {
+  return node->plan.fixed || node->plan.literal || node->kind == NODE_EXTERNAL;
+}
+
+/* Makes one product of those that multiply one activation by different weights, such as queries, keys and values. */
+void graph_merge_products(Schedule *s);
+
+/* Gives each part of a concatenation a producer that can write it in place. */
+void graph_separate_parts(Schedule *s);
+
+/* Decides what is stored and what is computed where it is read, and fills in the groups in an order to run them. */
+void graph_fuse(Schedule *s);
+
+/* Puts parts in their places, and picks the type in which each node is stored. */
+void graph_assign_formats(Schedule *s);
+
+/* The node whose memory holds a stored node. */
+static inline Node *node_owner(Node *node) {
+  while (node->plan.within) node = node->plan.within->node;
+  return node;
+}
+
+#endif

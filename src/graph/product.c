@@ -1,0 +1,164 @@
+/* The builders of matrix products and convolutions. */
+#include "graph/node.h"
+
+#include <string.h>
+
+/* Channels from which a change to channels-last pays for itself. */
+enum { VECTOR_CHANNELS = 8 };
+
+int product_order(Value a, Value b, int *order) {
+  int rank = a->shape.rank - 2, sorted[MAX_RANK], count = 0, batch_rank = 0;
+  tensor_order(a, sorted);
+  for (int rows = 0; rows < 2; rows++) {
+    batch_rank = count;
+    for (int i = 0; i < rank + 2; i++) {
+      int axis = sorted[i];
+      if (axis <= rank && rows == (axis == rank || b->shape.dim[axis] == 1 || !b->stride[axis])) order[count++] = axis;
+    }
+  }
+  order[count] = rank + 1;
+  return batch_rank;
+}
+
+static int64_t count_of(Value x, int from, int to) {
+  int64_t count = 1;
+  for (int i = from; i < to; i++) count *= x->shape.dim[i];
+  return count;
+}
+
+Node *graph_product(Graph *g, Value a, Value b, int batch_rank, int m_rank, bool rows_outermost) {
+  Node node = {.kind = NODE_MATMUL, .type = a->type, .input_count = 2, .input = (Value[]){a, b}};
+  Product *p = &node.u.product;
+  p->batch = count_of(a, 0, batch_rank);
+  p->m = count_of(a, batch_rank, batch_rank + m_rank);
+  p->k = count_of(a, batch_rank + m_rank, a->shape.rank);
+  p->n = b->shape.dim[b->shape.rank - 1];
+  p->batch_rank = batch_rank;
+  p->m_rank = m_rank;
+  p->row_stride = rows_outermost ? p->batch * p->n : p->n;
+  p->batch_stride = rows_outermost ? p->n : p->m * p->n;
+  p->fixed = b->node->constant && b->node->source_bytes >= p->n * p->k / 4;
+  node.shape = (Shape){3, {p->batch, p->m, p->n}};
+  node.count = shape_count(&node.shape);
+  /* An outer product is how positions meet frequencies, and those need all their bits. */
+  node.loose = p->k >= VECTOR_CHANNELS;
+  return graph_add(g, &node);
+}
+
+static void check_operands(Graph *g, Value a, Value b) {
+  if (a->type != b->type || (!type_is_float(a->type) && ingot_type_bits(a->type) < 32))
+    graph_fail(g, "a product does not take %s and %s", ingot_type_name(a->type), ingot_type_name(b->type));
+}
+
+static Value zeros(Graph *g, ingot_type type, const Shape *shape) {
+  return graph_expand(g, graph_number(g, type, 0), shape);
+}
+
+static Value with_batch(Graph *g, Value x, const Shape *batch) {
+  Shape shape = *batch;
+  shape.dim[shape.rank++] = x->shape.dim[x->shape.rank - 2];
+  shape.dim[shape.rank++] = x->shape.dim[x->shape.rank - 1];
+  return graph_expand(g, x, &shape);
+}
+
+Value graph_matmul(Graph *g, Value a, Value b) {
+  check_operands(g, a, b);
+  if (a->shape.rank < 2 || b->shape.rank < 2 || a->shape.dim[a->shape.rank - 1] != b->shape.dim[b->shape.rank - 2])
+    graph_fail(g, "the shapes %s and %s cannot be multiplied", shape_text(g, &a->shape), shape_text(g, &b->shape));
+  if (a->node->constant && !b->node->constant)
+    return graph_move_axis(g, graph_matmul(g, graph_move_axis(g, b, -1, -2), graph_move_axis(g, a, -1, -2)), -1, -2);
+  Shape lead_a = a->shape, lead_b = b->shape;
+  lead_a.rank -= 2;
+  lead_b.rank -= 2;
+  Shape batch = shape_broadcast(g, &lead_a, &lead_b);
+  a = with_batch(g, a, &batch);
+  b = with_batch(g, b, &batch);
+  int rank = a->shape.rank, order[MAX_RANK];
+  Shape shape = a->shape;
+  shape.dim[rank - 1] = b->shape.dim[rank - 1];
+  if (!tensor_count(a) || !tensor_count(b)) return zeros(g, a->type, &shape);
+  Value attention = graph_attention(g, a, b);
+  if (attention) return attention;
+
+  int batch_rank = product_order(a, b, order), b_order[MAX_RANK];
+  for (int i = 0, next = 0; i < rank; i++)
+    if (order[i] != rank - 2) b_order[next++] = order[i];
+  b_order[rank - 2] = rank - 2;
+  b_order[rank - 1] = rank - 1;
+  Value left = graph_permute(g, a, order);
+  Value right = tensor_drop(g, graph_permute(g, b, b_order), batch_rank, rank - 2);
+  return tensor_over(g, graph_product(g, left, right, batch_rank, rank - 1 - batch_rank, false), &shape, order);
+}
+
+Value graph_windows(Graph *g, Value x, const Window *window, Value fill) {
+  int spatial = x->shape.rank - 2;
+  if (spatial < 1 || spatial > MAX_SPATIAL)
+    graph_refuse(g, "a window takes 1 to %d spatial axes, not the shape %s", MAX_SPATIAL, shape_text(g, &x->shape));
+  int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+  memcpy(before + 2, window->before, sizeof window->before);
+  memcpy(after + 2, window->after, sizeof window->after);
+  x = graph_pad(g, x, before, after, fill);
+  for (int i = 0; i < spatial; i++) x = graph_unfold(g, x, 2 + i, window->size[i], window->step[i], window->dilation[i]);
+  return x;
+}
+
+/* Splits `axis` into [groups, the rest]. */
+static Value split_groups(Graph *g, Value x, int axis, int64_t groups) {
+  Tensor *y = tensor_copy(g, graph_unsqueeze(g, x, axis));
+  y->shape.dim[axis] = groups;
+  y->shape.dim[axis + 1] /= groups;
+  y->stride[axis] = y->stride[axis + 1] * y->shape.dim[axis + 1];
+  return y;
+}
+
+static void channels_last(int rank, int *order) {
+  for (int i = 0; i < rank; i++) order[i] = i == rank - 1 ? 1 : i + (i > 0);
+}
+
+/* One input channel for each output channel: a weighted sum of taps, with nothing for matrix units to do. */
+static Value depthwise(Graph *g, Value windows, Value weights, const Shape *shape) {
+  int spatial = weights->shape.rank - 2, order[MAX_RANK];
+  int64_t channels = windows->shape.dim[1];
+  if (weights->node->constant) {
+    for (int i = 0; i < spatial + 2; i++) order[i] = (i + 1) % (spatial + 2);
+    weights = graph_copy(g, weights, order, true);
+  }
+  Value taps = split_groups(g, graph_squeeze(g, weights, 1), 0, channels);
+  for (int i = 0; i < spatial; i++) taps = graph_unsqueeze(g, taps, 2);
+  Value products = graph_binary(g, OP_MUL, graph_unsqueeze(g, windows, 2), taps);
+  return graph_reshape(g, graph_fold(g, OP_ADD, products, ((1u << spatial) - 1) << (3 + spatial)), shape);
+}
+
+Value graph_conv(Graph *g, Value x, Value weights, const Window *window, int64_t groups) {
+  check_operands(g, x, weights);
+  int rank = x->shape.rank, spatial = rank - 2, order[MAX_RANK];
+  bool fits = rank > 2 && weights->shape.rank == rank && groups > 0 && weights->shape.dim[0] % groups == 0 &&
+              x->shape.dim[1] % groups == 0 && x->shape.dim[1] / groups == weights->shape.dim[1];
+  for (int i = 0; fits && i < MIN(spatial, MAX_SPATIAL); i++) fits = weights->shape.dim[2 + i] == window->size[i];
+  if (!fits)
+    graph_fail(g, "the input %s does not fit the weights %s in %lld groups", shape_text(g, &x->shape),
+               shape_text(g, &weights->shape), (long long)groups);
+  channels_last(rank, order);
+  if (x->shape.dim[1] >= VECTOR_CHANNELS && x->stride[1] != 1) x = graph_copy(g, x, order, true);
+  Value windows = graph_windows(g, x, window, NULL);
+  Shape shape = windows->shape;
+  shape.rank = rank;
+  shape.dim[1] = weights->shape.dim[0];
+  if (!tensor_count(windows) || !tensor_count(weights)) return zeros(g, x->type, &shape);
+  if (weights->shape.dim[1] == 1 && groups > 1) return depthwise(g, windows, weights, &shape);
+
+  /* [N, G, C, windows..., taps...] and [G, M, C, taps...]. The sum runs over C and the taps in the input's order. */
+  int a_order[MAX_RANK] = {1, 0}, b_order[MAX_RANK] = {0};
+  bool channels_inside = x->stride[1] == 1 || x->shape.dim[1] == 1;
+  for (int i = 0; i < spatial; i++) {
+    a_order[2 + i] = 3 + i;
+    a_order[2 + spatial + !channels_inside + i] = 3 + spatial + i;
+    b_order[1 + !channels_inside + i] = 3 + i;
+  }
+  a_order[2 + spatial + (channels_inside ? spatial : 0)] = 2;
+  b_order[1 + (channels_inside ? spatial : 0)] = 2;
+  b_order[rank] = 1;
+  Value a = graph_permute(g, split_groups(g, windows, 1, groups), a_order);
+  Value b = graph_permute(g, split_groups(g, weights, 0, groups), b_order);
+  return tensor_over(g, graph_product(g, a, b, 1, 1 + spatial, true), &shape, order);
+}

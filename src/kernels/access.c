@@ -1,0 +1,192 @@
+/* Loads and stores: lanes that are neighbours in memory share one access of up to 16 bytes. */
+#include "kernels/emit.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { VECTOR_BITS = 128 };
+
+const char *type_register(Emitter *e, ingot_type type) {
+  bool wide = ingot_type_bits(type) == 64;
+  uint32_t needs = !wide ? 0 : type == INGOT_FLOAT64 ? INGOT_FEATURE_FLOAT64 : INGOT_FEATURE_INT64;
+  if (needs & ~e->target->device->features)
+    graph_refuse(e->g, "the model computes with %s, which %s lacks", ingot_type_name(type), e->target->device->name);
+  switch (type_class(type)) {
+  case CLASS_BOOL: return "bool";
+  case CLASS_SIGNED: return wide ? "int64_t" : "int";
+  case CLASS_UNSIGNED: return wide ? "uint64_t" : "uint";
+  default: return wide ? "double" : "float";
+  }
+}
+
+/* The bits are a uint with the element in its low end, or a uvec2. The functions are in types.glsl. */
+const char *emit_decode(Emitter *e, ingot_type type, const char *bits) {
+  type_register(e, type);
+  return arena_format(e->arena, "decode_%s(%s)", ingot_type_name(type), bits);
+}
+
+const char *emit_encode(Emitter *e, ingot_type type, const char *value) {
+  return arena_format(e->arena, "encode_%s(%s)", ingot_type_name(type), value);
+}
+
+const char *emit_literal(Emitter *e, ingot_type type, Scalar value) {
+  if (type == INGOT_BOOL) return value.i ? "true" : "false";
+  if (type_is_float(type) ? value.f == 0 && !signbit(value.f) : !value.i)
+    return arena_format(e->arena, "%s(0)", type_register(e, type));
+  if (ingot_type_bits(type) < 32) type = type_is_float(type) ? INGOT_FLOAT32 : type_class(type) == CLASS_SIGNED ? INGOT_INT32 : INGOT_UINT32;
+  uint32_t words[2] = {0};
+  const char *text[2] = {0};
+  scalar_store(type, words, 0, value);
+  for (int i = 0; i < ingot_type_bits(type) / 32; i++)
+    text[i] = e->target->generic ? emit_argument(e, words[i]) : arena_format(e->arena, "0x%xu", words[i]);
+  return emit_decode(e, type, text[1] ? arena_format(e->arena, "uvec2(%s, %s)", text[0], text[1]) : text[0]);
+}
+
+/* Moves the lanes from the node's flat indices to those of the node that owns its memory. */
+static const char *locate(Emitter *e, Node *node, Lanes *lanes) {
+  for (Value place; (place = node->plan.within); node = place->node)
+    lanes_walk(e, lanes, place, 0, place->shape.rank, (Index){.constant = place->offset});
+  return emit_address(e, node);
+}
+
+/* Finds the lanes of the longest aligned run that starts at `first`, and returns their number. */
+static int find_run(const Lanes *lanes, int first, int bits, const bool *done, int *run) {
+  Index at = lanes->index[first];
+  int64_t limit = MIN(MIN(VECTOR_BITS / bits, index_alignment(at)), at.constant ? at.constant & -at.constant : MAX_LANES);
+  int length = 1;
+  run[0] = first;
+  for (int step = 1; step < lanes->count && length < limit; step++) {
+    int lane = (first + step) % lanes->count;
+    if (!done[lane] && lanes->index[lane].terms == at.terms && lanes->index[lane].constant == at.constant + length &&
+        lanes->guard[lane] == lanes->guard[first])
+      run[length++] = lane;
+  }
+  while (length & (length - 1)) length--;
+  return length;
+}
+
+/* The arguments of a load or store in memory.glsl: an address, and for less than a byte the place of the bits there. */
+static const char *address_text(Emitter *e, const char *base, Index at, int bits, int length) {
+  if (bits < 8) {
+    const char *index = index_text(e, at);
+    const char *address = arena_format(e->arena, "at(%s, %s / %d, 1)", base, index, 8 / bits);
+    return bits * length >= 8 ? address : arena_format(e->arena, "%s, %s %% %d * %d", address, index, 8 / bits, bits);
+  }
+  const char *start = emit_let(e, "Address", "at(%s, %s, %d)", base, index_text(e, (Index){at.terms}), bits / 8);
+  if (!at.constant) return start;
+  return arena_format(e->arena, "at(%s, %s, %d)", start, e->target->generic ? index_text(e, (Index){.constant = at.constant}) : emit_size(e, at.constant, true), bits / 8);
+}
+
+static const char *vector_type(int bits) { return bits == 128 ? "uvec4" : bits == 64 ? "uvec2" : "uint"; }
+
+static Reg component(Emitter *e, const char *vector, int span, ingot_type format, int position) {
+  int bits = ingot_type_bits(format), bit = position * bits;
+  if (bits == 64) return (Reg){emit_decode(e, format, arena_format(e->arena, "%s.%s", vector, bit ? "zw" : "xy"))};
+  Reg reg = {.word = span > 32 ? arena_format(e->arena, "%s.%c", vector, "xyzw"[bit / 32]) : vector, .format = format};
+  reg.part = bit % 32 / bits;
+  if (format == INGOT_FLOAT16)
+    reg.text = arena_format(e->arena, "unpackHalf2x16(%s).%c", reg.word, "xy"[reg.part]);
+  else
+    reg.text = emit_decode(e, format, bit % 32 ? arena_format(e->arena, "%s >> %d", reg.word, bit % 32) : reg.word);
+  return reg;
+}
+
+typedef struct LoadKey {
+  const Node *node;
+  Index index;
+  Guard guard;
+} LoadKey;
+
+void emit_load(Emitter *e, Node *node, const Lanes *wanted, Reg *values) {
+  Lanes *lanes = lanes_copy(e, wanted);
+  const char *base = locate(e, node, lanes);
+  ingot_type format = node->plan.format;
+  int bits = ingot_type_bits(format), run[MAX_LANES];
+  bool done[MAX_LANES] = {0};
+  for (int first = 0; first < lanes->count; first++) {
+    Guard guard = lanes->guard[first];
+    LoadKey key = {node, lanes->index[first], guard};
+    const Reg *known = emit_recall(e, &key, sizeof key);
+    if (known) values[first] = *known;
+    if (known || done[first]) continue;
+    int length = find_run(lanes, first, bits, done, run), span = length * bits;
+    const char *address = address_text(e, base, lanes->index[first], bits, length), *type = vector_type(span);
+    const char *vector = guard ? emit_let(e, type, "%s ? load%d(%s) : %s(0)", guard, span, address, type)
+                               : emit_let(e, type, "load%d(%s)", span, address);
+    for (int i = 0; i < length; i++, key.index.constant++) {
+      values[run[i]] = component(e, vector, span, format, i);
+      values[run[i]].zero_unless_guard = format != INGOT_FLOAT8_E8M0;
+      emit_remember(e, &key, sizeof key, &values[run[i]]);
+      done[run[i]] = true;
+    }
+  }
+}
+
+/* One word, or less, of `count` values. */
+static const char *pack_word(Emitter *e, ingot_type format, const Reg *const *values, int count) {
+  int bits = ingot_type_bits(format);
+  bool untouched = true;
+  for (int i = 0; i < count; i++)
+    untouched &= values[i]->word && values[i]->format == format && values[i]->part == i &&
+                 !strcmp(values[i]->word, values[0]->word);
+  if (untouched) return values[0]->word;
+  if (format == INGOT_FLOAT16 && count == 2)
+    return emit_let(e, "uint", "pack_halves(%s, %s)", values[0]->text, values[1]->text);
+  const char *word = emit_encode(e, format, values[0]->text);
+  for (int i = 1; i < count; i++)
+    word = emit_let(e, "uint", "%s | %s << %d", word, emit_encode(e, format, values[i]->text), i * bits);
+  return word;
+}
+
+static const char *pack(Emitter *e, ingot_type format, const Reg *const *values, int count) {
+  int bits = ingot_type_bits(format), each = MAX(MIN(32 / bits, count), 1);
+  Text text = {.arena = e->arena};
+  for (int i = 0; i < count; i += each)
+    text_format(&text, "%s%s", i ? ", " : "", pack_word(e, format, values + i, each));
+  return arena_format(e->arena, "%s(%s)", vector_type(count * bits), text.data);
+}
+
+/* Reports values that the model's type holds and fp16 does not. */
+static void watch(Emitter *e, const Reg *const *values, int count, Guard guard) {
+  for (int i = 0; i < count; i += 4) {
+    const char *texts[4];
+    bool needed = false;
+    for (int j = 0; j < 4; j++) {
+      const Reg *value = values[MIN(i + j, count - 1)];
+      texts[j] = value->text;
+      needed |= !value->word || value->format != INGOT_FLOAT16;
+    }
+    if (needed)
+      emit_line(e, "  if (%s) watch_overflow(%s, vec4(%s, %s, %s, %s));", guard ? guard : "true", emit_address(e, NULL),
+                texts[0], texts[1], texts[2], texts[3]);
+  }
+}
+
+const char *emit_halves(Emitter *e, ingot_type type, const Reg *values) {
+  const Reg *run[8];
+  for (int i = 0; i < 8; i++) run[i] = values + i;
+  if (type != INGOT_FLOAT16) watch(e, run, 8, NULL);
+  return pack(e, INGOT_FLOAT16, run, 8);
+}
+
+void emit_store(Emitter *e, Node *node, const Lanes *wanted, const Reg *values) {
+  Lanes *lanes = lanes_copy(e, wanted);
+  const char *base = locate(e, node, lanes);
+  ingot_type format = node->plan.format;
+  int bits = ingot_type_bits(format), run[MAX_LANES];
+  bool done[MAX_LANES] = {0};
+  for (int first = 0; first < lanes->count; first++) {
+    if (done[first]) continue;
+    int length = find_run(lanes, first, bits, done, run);
+    const Reg *stored[MAX_LANES];
+    for (int i = 0; i < length; i++) {
+      stored[i] = &values[run[i]];
+      done[run[i]] = true;
+    }
+    Guard guard = lanes->guard[first];
+    if (format != node->type) watch(e, stored, length, guard);
+    const char *address = address_text(e, base, lanes->index[first], bits, length);
+    emit_line(e, "  if (%s) store%d(%s, %s);", guard ? guard : "true", length * bits, address,
+              pack(e, format, stored, length));
+  }
+}

@@ -1,0 +1,130 @@
+/* Fills in attention_matrix.glsl or attention_plain.glsl. */
+#include "embedded.h"
+#include "kernels/emit.h"
+
+#include <stdlib.h>
+
+enum { FEW_QUERIES = 4 };
+
+typedef struct Layout {
+  bool matrix;
+  int threads, rows, block;
+  int64_t tile_m, k_width, v_width;
+} Layout;
+
+static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) {
+  const Target *target = e->target;
+  const ingot_device_info *device = target->device;
+  ingot_matrix_shape f = target->fragment;
+  ingot_type type = e->group->anchor->input[0]->type;
+  bool half = type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && target->fp16);
+  if (!half || !f.m || f.n != f.k || a->m <= (target->generic ? 1 : FEW_QUERIES) ||
+      (device->kind == INGOT_DEVICE_SOFTWARE && !target->pick))
+    return false;
+  Layout l = {true, .k_width = round_up(a->d, f.k), .v_width = round_up(a->v, f.n)};
+  /* Two rows of fragments halve the reads of shared memory, but need the registers, and work for twice the GPU. */
+  int64_t tiles = a->batch * ceil_div(a->m, f.m);
+  int teams = 4;
+  l.rows = l.k_width + l.v_width <= 128 && tiles >= 16 * (int64_t)device->compute_units ? 2 : 1;
+  l.block = (l.k_width + l.v_width <= 256 ? 4 : 2) * (int)f.n;
+  if (target->pick) {
+    int pick = abs(target->pick);
+    l.rows = 1 + pick % 2;
+    teams = 2 << pick / 2 % 3;
+    l.block = (2 << pick / 6 % 3) * (int)f.n;
+  }
+  teams = MIN(teams, (int)(device->max_threads / device->subgroup_size));
+  l.threads = teams * (int)device->subgroup_size;
+  l.tile_m = (int64_t)teams * l.rows * f.m;
+  for (; l.block >= (int)f.n; l.block /= 2)
+    if (l.block * (l.k_width + l.v_width + 16) * 2 + (int64_t)teams * f.m * (f.n + 4) * 4 <= device->max_shared_bytes) {
+      *layout = l;
+      return true;
+    }
+  return false;
+}
+
+static Layout choose_layout(const Emitter *e, const Attention *a) {
+  Layout l = {.k_width = round_up(a->d, 4), .v_width = round_up(a->v, 4)};
+  if (choose_matrix(e, a, &l)) return l;
+  const ingot_device_info *device = e->target->device;
+  bool generic = e->target->generic;
+  l.rows = a->m == 1 ? 1 : !generic && a->m <= FEW_QUERIES ? FEW_QUERIES : 8;
+  l.threads = (int)MIN(a->m == 1 ? 256 : !generic && a->n <= 64 ? 64 : 128, device->max_threads);
+  l.block = l.threads;
+  l.tile_m = l.rows;
+  return l;
+}
+
+/* Rows are axes [batch_rank, last) of x. */
+static void generate_load(Emitter *e, const char *name, Value x, int64_t rows, int64_t padded, const Layout *l) {
+  const Attention *a = &e->group->anchor->u.attention;
+  int last = x->shape.rank - 1;
+  emit_open(e, "%s %s(int batch, int row, int d)", l->matrix ? "uvec4" : "vec4", name);
+  Index at = index_into(e, index_variable(e, "batch", a->batch, false), x, 0, a->batch_rank, (Index){.constant = x->offset});
+  at = index_into(e, index_variable(e, "row", rows, false), x, a->batch_rank, last, at);
+  Lanes *lanes = lanes_along(e, "d", l->matrix ? 8 : 4, x->shape.dim[last], true, padded != x->shape.dim[last]);
+  lanes_walk(e, lanes, x, last, last + 1, at);
+  const Reg *values = emit_value_or_zero(e, x->node, lanes);
+  emit_line(e, "  return %s;", l->matrix ? emit_halves(e, x->type, values) : emit_quad(e, values));
+  emit_close(e);
+}
+
+/* Where row (batch, m) starts in x, whose axes are the node's. */
+static Index row_start(Emitter *e, const Attention *a, Value x) {
+  Index at = index_into(e, index_variable(e, "batch", a->batch, false), x, 0, a->batch_rank, (Index){0});
+  return index_into(e, index_variable(e, "m", a->m, false), x, a->batch_rank, x->shape.rank - 1, at);
+}
+
+static void generate_score(Emitter *e, const Attention *a, Value scores) {
+  emit_open(e, "float score(int batch, int m, int n, float product)");
+  static const Reg product = {"product"};
+  for (size_t i = 0; i < e->survey->computed.count; i++)
+    if (e->survey->computed.at[i]->kind == NODE_SCORE) emit_know(e, e->survey->computed.at[i], &product);
+  Index row = row_start(e, a, scores);
+  Lanes lane = {1, {index_add(e, row, index_variable(e, "n", a->n, false), 1)}};
+  emit_line(e, "  return %s;", emit_value(e, scores->node, &lane)->text);
+  emit_close(e);
+}
+
+static void generate_store(Emitter *e, const Node *node, int vector) {
+  const Attention *a = &node->u.attention;
+  Tensor result = {.shape = node->shape};
+  for (int i = 0; i < node->shape.rank; i++) result.stride[i] = a->stride[i];
+  emit_open(e, "void store(int batch, int m, int d, vec4 sums[%d])", vector / 4);
+  Index row = row_start(e, a, &result);
+  Lanes *lanes = lanes_along(e, "d", vector, a->v, true, false);
+  for (int lane = 0; lane < vector; lane++) lanes->index[lane] = index_add(e, lanes->index[lane], row, 1);
+  emit_epilogue(e, lanes, "sums");
+  emit_close(e);
+}
+
+void generate_attention(Emitter *e) {
+  const Node *node = e->group->anchor;
+  const Attention *a = &node->u.attention;
+  Layout l = choose_layout(e, a);
+  int64_t tiles_m = ceil_div(a->m, l.tile_m);
+  e->kernel->template = l.matrix ? attention_matrix_glsl : attention_plain_glsl;
+  e->kernel->flops = 2.0 * (double)(a->batch * a->m * a->n) * (double)(a->d + a->v);
+  e->kernel->name = arena_format(e->arena, "attention %s %lldx%lldx%lldx%lld tile %lldx%d threads %d",
+                                 l.matrix ? "matrix" : "plain", (long long)a->batch, (long long)a->m, (long long)a->n,
+                                 (long long)a->d, (long long)l.tile_m, l.block, l.threads);
+  if (l.matrix) emit_fragments(e);
+  emit_define(e, "THREADS", l.threads);
+  emit_define(e, "ROWS", l.rows);
+  emit_define(e, "BLOCK", l.block);
+  emit_define(e, "K_WIDTH", l.k_width);
+  emit_define(e, "V_WIDTH", l.v_width);
+  emit_define(e, "V", a->v);
+  emit_define(e, "NAN_TO_ZERO", a->nan_to_zero);
+  emit_define(e, "RAGGED_N", e->target->generic || a->n % l.block);
+  emit_define_size(e, "M", a->m, false);
+  emit_define_size(e, "N", a->n, false);
+  emit_define_size(e, "TILES_M", tiles_m, false);
+  emit_grid(e, a->batch * tiles_m);
+  generate_load(e, "load_q", node->input[0], a->m, l.k_width, &l);
+  generate_load(e, "load_k", node->input[1], a->n, l.k_width, &l);
+  generate_load(e, "load_v", node->input[2], a->n, l.v_width, &l);
+  generate_score(e, a, node->input[3]);
+  generate_store(e, node, l.matrix ? 8 : 4);
+}

@@ -1,0 +1,157 @@
+/* The code generator behind every template.
+ *
+ * A template leaves its loads and stores to generated functions. These compute several lanes at once, each at its own
+ * symbolic index. Indices are sums with known ranges, so that most divisions cancel, and lanes whose indices turn out to
+ * be neighbours share one wide access. */
+#ifndef INGOT_KERNELS_EMIT_H
+#define INGOT_KERNELS_EMIT_H
+
+#include "kernels/kernel.h"
+
+enum { MAX_LANES = 64 };
+
+/* A sum of variables with coefficients. Equal sums are one object; NULL is the empty one. */
+typedef struct Terms Terms;
+
+typedef struct Index {
+  Terms *terms;
+  int64_t constant;
+} Index;
+
+/* A GLSL condition; NULL always holds. Nothing is loaded or stored where it is false. */
+typedef const char *Guard;
+
+typedef struct Lanes {
+  int count;
+  Index index[MAX_LANES];
+  Guard guard[MAX_LANES];
+} Lanes;
+
+/* One lane's value. */
+typedef struct Reg {
+  const char *text;
+  const char *word; /* if it was loaded as it is: the word that holds it, its place there, and its type there */
+  int part;
+  ingot_type format;
+  bool zero_unless_guard;
+} Reg;
+
+typedef struct Emitter {
+  Graph *g;
+  Arena *arena;
+  const Target *target;
+  const Group *group;
+  const Survey *survey;
+  Kernel *kernel;
+  Table terms, memo;
+  LIST(int) scopes; /* the open ones */
+  int names;
+  const char **operands; /* the text of each one's address, and the status's last */
+  LIST(struct Known {
+    const Node *node;
+    const Reg *lanes;
+  })
+  known; /* nodes that the template computes */
+} Emitter;
+
+/* Text (emit.c) */
+
+void emit_line(Emitter *e, const char *format, ...) PRINTF_LIKE(2);
+void emit_open(Emitter *e, const char *format, ...) PRINTF_LIKE(2); /* a function or loop, up to emit_close */
+void emit_close(Emitter *e);
+void emit_define(Emitter *e, const char *name, int64_t value);
+
+/* Defines `name` as a size, which is an argument unless it is `fixed` or all sizes are. */
+void emit_define_size(Emitter *e, const char *name, int64_t value, bool fixed);
+const char *emit_size(Emitter *e, int64_t value, bool fixed);
+const char *emit_argument(Emitter *e, uint32_t value);
+
+/* A variable that holds the expression; one for each distinct text in a scope. */
+const char *emit_let(Emitter *e, const char *type, const char *format, ...) PRINTF_LIKE(3);
+
+/* The address of the memory that `owner` has; NULL for the status. */
+const char *emit_address(Emitter *e, const Node *owner);
+
+/* What was remembered under the key in a scope that is still open, or NULL. */
+void *emit_recall(const Emitter *e, const void *key, size_t size);
+void emit_remember(Emitter *e, const void *key, size_t size, void *value);
+
+/* Sets the number of workgroups, which the template reads as GROUPS. */
+void emit_grid(Emitter *e, int64_t groups);
+
+/* Indices (index.c) */
+
+/* The GLSL int `text`, in [0, size). Divisors of a `fixed` one are baked in. */
+Index index_variable(Emitter *e, const char *text, int64_t size, bool fixed);
+
+Index index_add(Emitter *e, Index a, Index b, int64_t times); /* a + b * times */
+Index index_divide(Emitter *e, Index x, int64_t divisor, Index *remainder);
+
+/* Replaces each flat index over the walk's dims by its offset along the walk's strides, plus `offset`. */
+void index_walk(Emitter *e, const Walk *walk, int64_t offset, Index *index, int count);
+
+const char *index_text(Emitter *e, Index x);
+int64_t index_alignment(Index x); /* the largest power of two that divides every coefficient */
+Guard index_within(Emitter *e, Index x, int64_t size);
+Guard guard_both(Emitter *e, Guard a, Guard b);
+
+/* `count` lanes from the GLSL int `text`, a multiple of `count`, along an axis of `size`. With `overrun` they may lie
+ * beyond it, and are guarded. */
+Lanes *lanes_along(Emitter *e, const char *text, int count, int64_t size, bool fixed, bool overrun);
+Lanes *lanes_copy(Emitter *e, const Lanes *lanes);
+
+/* Replaces each lane's flat index over axes [from, to) of x by its offset in x's node, plus `base`. */
+void lanes_walk(Emitter *e, Lanes *lanes, Value x, int from, int to, Index base);
+
+/* The offset in x's node of the flat index `at` over axes [from, to), plus `base`. */
+Index index_into(Emitter *e, Index at, Value x, int from, int to, Index base);
+
+/* Memory (access.c) */
+
+const char *type_register(Emitter *e, ingot_type type); /* the GLSL type in which it is computed */
+const char *emit_literal(Emitter *e, ingot_type type, Scalar value);
+const char *emit_encode(Emitter *e, ingot_type type, const char *value); /* to bits, which emit_decode reverses */
+const char *emit_decode(Emitter *e, ingot_type type, const char *bits);
+void emit_load(Emitter *e, Node *node, const Lanes *lanes, Reg *values);
+void emit_store(Emitter *e, Node *node, const Lanes *lanes, const Reg *values);
+
+/* Eight values of `type` as a uvec4 of fp16, with an overflow reported. */
+const char *emit_halves(Emitter *e, ingot_type type, const Reg *values);
+
+/* Values (value.c) */
+
+/* The node's elements at the lanes' flat indices: loaded, or computed from what is. */
+Reg *emit_value(Emitter *e, Node *node, const Lanes *lanes);
+
+/* The same, and zero where the guard is false. */
+Reg *emit_value_or_zero(Emitter *e, Node *node, const Lanes *lanes);
+
+const char *emit_op(Emitter *e, Op op, ingot_type type, const char *a, const char *b);
+
+/* Gives the lanes of a node that the template computes. */
+void emit_know(Emitter *e, const Node *node, const Reg *lanes);
+
+/* Computes the group's root from its anchor, whose lanes are the components of the GLSL vectors `name`[], and stores it. */
+void emit_epilogue(Emitter *e, const Lanes *lanes, const char *name);
+
+/* Templates: each fills in the kernel. */
+
+void generate_map(Emitter *e);
+void generate_reduce(Emitter *e);
+void generate_matmul(Emitter *e);
+void generate_pack(Emitter *e);
+void generate_attention(Emitter *e);
+void generate_routine(Emitter *e);
+
+/* Four values as the template's Quad. */
+const char *emit_quad(Emitter *e, const Reg *values);
+
+/* Defines the shape of a fragment for matrix.glsl. */
+void emit_fragments(Emitter *e);
+
+/* The lanes that a thread should take along the innermost axis of `count` elements. */
+int vector_lanes(const Emitter *e, int64_t count);
+
+static inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a < 0 ? -a : a; }
+
+#endif

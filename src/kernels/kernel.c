@@ -1,0 +1,125 @@
+/* From a group to a kernel: what it touches, which template it takes, and the whole of its source. */
+#include "embedded.h"
+#include "kernels/emit.h"
+
+#include <stdlib.h>
+
+Target kernel_target(const ingot_device_info *device, const GraphState *state) {
+  const char *pick = getenv("INGOT_SCHEDULE");
+  Target target = {.device = device, .generic = state->generic, .fp16 = state->fp16};
+  target.pick = pick ? (int)strtol(pick, NULL, 10) : 0;
+  bool usable = device->features & INGOT_FEATURE_MATRIX && !state->plain;
+  for (uint32_t i = 0; usable && i < device->matrix_shape_count; i++) {
+    ingot_matrix_shape shape = device->matrix_shapes[i];
+    const ingot_matrix_shape *best = &target.fragment;
+    bool fits = shape.input == INGOT_FLOAT16 && shape.accumulator == INGOT_FLOAT32 && shape.m <= 16 && shape.n <= 16 &&
+                shape.k <= 16 && shape.m % 8 + shape.n % 8 + shape.k % 8 == 0 &&
+                shape.n * shape.k % (2 * device->subgroup_size) == 0;
+    if (fits && shape.m * shape.n * shape.k > best->m * best->n * best->k) target.fragment = shape;
+  }
+  return target;
+}
+
+typedef struct Surveyor {
+  Graph *g;
+  const Group *group;
+  Survey survey;
+  int numbered;
+} Surveyor;
+
+static void note(Surveyor *s, uint64_t a, uint64_t b) {
+  s->survey.signature = hash_bytes(s->survey.signature, (uint64_t[]){a, b}, 2 * sizeof(uint64_t));
+}
+
+static void survey_memory(Surveyor *s, Node *node) {
+  for (Value place; (place = node->plan.within); node = place->node) {
+    Walk walk = tensor_walk(place, 0, place->shape.rank);
+    for (int i = 0; i < walk.rank; i++) note(s, (uint64_t)walk.dim[i], (uint64_t)walk.stride[i]);
+    note(s, (uint64_t)place->offset, 0);
+  }
+  size_t operand = 0;
+  while (operand < s->survey.operands.count && s->survey.operands.at[operand] != node) operand++;
+  if (operand == s->survey.operands.count) *PUSH(s->g->arena, s->survey.operands) = node;
+  note(s, operand, node->plan.format);
+}
+
+static void survey_node(Surveyor *s, Node *node) {
+  Placement *plan = &node->plan;
+  if (plan->visitor == s->group) {
+    note(s, (uint64_t)plan->ordinal, 1);
+    return;
+  }
+  plan->visitor = s->group;
+  plan->ordinal = s->numbered++;
+  if (plan->literal && s->group->root->kind != NODE_CUSTOM) {
+    note(s, (uint64_t)scalar_load(node->type, host_evaluate(s->g, node), 0).i, node->type);
+    return;
+  }
+  if (plan->stored) survey_memory(s, node);
+  if (plan->stored && plan->group != s->group) {
+    note(s, (uint64_t)node->count, 2 * (uint64_t)node->type + node->constant);
+    *PUSH(s->g->arena, s->survey.reads) = node;
+    return;
+  }
+  note(s, node->signature, node->loose);
+  for (int i = 0; i < node->input_count; i++) survey_node(s, node->input[i]->node);
+  *PUSH(s->g->arena, s->survey.computed) = node;
+}
+
+Survey kernel_survey(Graph *g, const Group *group, const Target *target) {
+  Surveyor s = {g, group};
+  note(&s, target->generic, target->fp16);
+  for (size_t i = 0; i < group->stores.count; i++) survey_node(&s, group->stores.at[i]);
+  return s.survey;
+}
+
+Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const Target *target) {
+  static void (*const anchored[])(Emitter *) = {[NODE_MATMUL] = generate_matmul,
+                                                [NODE_PACK] = generate_pack,
+                                                [NODE_ATTENTION] = generate_attention,
+                                                [NODE_ROUTINE] = generate_routine};
+  Kernel kernel = {.defines.arena = g->arena, .functions.arena = g->arena};
+  Emitter e = {.g = g, .arena = g->arena, .target = target, .group = group, .survey = survey, .kernel = &kernel};
+  e.operands = NEW(g->arena, const char *, survey->operands.count + 1);
+  bool wide[2] = {0};
+  for (size_t i = 0; i < survey->computed.count; i++) {
+    const Node *node = survey->computed.at[i];
+    if (node->kind == NODE_MAP || node->kind == NODE_FOLD || node->kind == NODE_REDUCE)
+      kernel.flops += node->op > OP_BITCAST ? (double)shape_count(&node->shape) : 0;
+    for (int j = -1; j < node->input_count; j++) {
+      ingot_type type = j < 0 ? node->type : node->input[j]->type;
+      wide[type == INGOT_FLOAT64] |= ingot_type_bits(type) == 64;
+    }
+  }
+  emit_define(&e, "USES_INT64", wide[0]);
+  emit_define(&e, "USES_FLOAT64", wide[1]);
+  (group->anchor ? anchored[group->anchor->kind] : group->reductions.count ? generate_reduce : generate_map)(&e);
+  size_t pushed = kernel_push_words(target->device);
+  emit_define(&e, "PUSH_WORDS", (int64_t)(kernel.words.count > pushed ? pushed + 2 : kernel.words.count));
+  emit_define(&e, "MATRIX", kernel.matrix_units);
+  emit_define(&e, "SUBGROUP", kernel.full_subgroups ? target->device->subgroup_size : 1);
+  return kernel;
+}
+
+uint64_t kernel_hash(const Kernel *kernel) {
+  uint64_t hash = hash_bytes((uintptr_t)kernel->template, kernel->defines.data, kernel->defines.length);
+  return hash_bytes(hash, kernel->functions.data, kernel->functions.length);
+}
+
+const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *target) {
+  static const struct {
+    const char *name;
+    uint32_t bit;
+  } features[] = {{"FLOAT16", INGOT_FEATURE_FLOAT16},
+                  {"INT64", INGOT_FEATURE_INT64},
+                  {"NARROW_STORAGE", INGOT_FEATURE_NARROW_STORAGE},
+                  {"MATRIX_CONVERSION", INGOT_FEATURE_MATRIX_CONVERSION}};
+  Text text = {.arena = arena};
+  text_add(&text, "#version 460\n");
+  for (size_t i = 0; i < COUNT_OF(features); i++)
+    text_format(&text, "#define HAS_%s %d\n", features[i].name, !!(target->device->features & features[i].bit));
+  const char *parts[] = {text_string(&kernel->defines),           memory_glsl,      types_glsl, ops_glsl,
+                         kernel->matrix_units ? matrix_glsl : "", kernel->template, text_string(&kernel->functions)};
+  for (size_t i = 0; i < COUNT_OF(parts); i++) text_add(&text, parts[i]);
+  return text.data;
+}

@@ -1,0 +1,61 @@
+/* Turns a fused group into the source of a kernel, its arguments and its grid. */
+#ifndef INGOT_KERNELS_KERNEL_H
+#define INGOT_KERNELS_KERNEL_H
+
+#include "base/text.h"
+#include "graph/passes.h"
+
+/* The words of the status that kernels set, and the host reads after a run. */
+enum { STATUS_INDEX, STATUS_OVERFLOW, STATUS_WORDS };
+
+/* What kernels are generated for. */
+typedef struct Target {
+  const ingot_device_info *device;
+  ingot_matrix_shape fragment; /* all zeros where matrix units are not to be used */
+  bool generic;                /* sizes are arguments, so that other shapes can use the same kernel */
+  bool fp16;
+  int pick; /* takes the schedule of this rank, and not the best: for tests and for tuning */
+} Target;
+
+Target kernel_target(const ingot_device_info *device, const GraphState *state);
+
+/* What a group touches. Groups with one signature share a kernel, and differ only in their operands' addresses. */
+typedef struct Survey {
+  uint64_t signature;
+  NodeList computed;
+  NodeList reads;    /* stored nodes that other kernels wrote */
+  NodeList operands; /* the owners of all memory that is read or written */
+} Survey;
+
+Survey kernel_survey(Graph *g, const Group *group, const Target *target);
+
+/* Two words of a kernel's arguments that hold the address of an operand; -1 stands for the status. */
+typedef struct AddressWord {
+  int word, operand;
+} AddressWord;
+
+typedef struct Kernel {
+  const char *name;
+  const char *template;
+  Text defines, functions; /* go before and after the template */
+  bool full_subgroups, matrix_units;
+  int64_t groups;
+  LIST(uint32_t) words;
+  LIST(AddressWord) addresses;
+  double flops;
+} Kernel;
+
+/* Picks the tiling of each product, and adds the nodes that it needs: packed weights and partial sums. */
+void kernel_prepare_products(Schedule *s, const Target *target);
+
+Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const Target *target);
+
+/* The words that fit in push constants. If there are more, two further words hold the address of the rest. */
+static inline size_t kernel_push_words(const ingot_device_info *device) {
+  return MIN(device->max_constant_bytes, 256) / 4 - 2;
+}
+
+uint64_t kernel_hash(const Kernel *kernel);
+const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *target);
+
+#endif

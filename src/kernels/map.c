@@ -1,0 +1,106 @@
+/* Elementwise kernels, with copies, gathers and the windows of pooling and depthwise convolution. */
+#include "embedded.h"
+#include "kernels/emit.h"
+
+enum { THREADS = 128, THREADS_PER_UNIT = 512, MAX_WINDOW_LOADS = 640 };
+
+int vector_lanes(const Emitter *e, int64_t count) {
+  int64_t lanes = 4;
+  for (size_t i = 0; i < e->survey->operands.count; i++)
+    if (ingot_type_bits(e->survey->operands.at[i]->plan.format) <= 16) lanes = 8;
+  if (!e->target->generic) return (int)gcd(lanes, count);
+  /* Every way in which a size can be odd would be a kernel of its own, so there is one for all of them. */
+  for (size_t i = 0; i < e->survey->computed.count; i++) {
+    const Node *node = e->survey->computed.at[i];
+    if (shape_count(&node->shape) < e->group->root->count) continue;
+    for (int j = 0; j < node->input_count; j++) {
+      Tensor x = *node->input[j];
+      if (node->kind == NODE_PAD && !j && x.shape.dim[x.shape.rank - 1] != node->shape.dim[x.shape.rank - 1]) return 1;
+      for (int axis = 0; node->kind == NODE_FOLD && axis < x.shape.rank; axis++)
+        if (node->u.axes >> axis & 1) x.shape.dim[axis] = 1;
+      Walk walk = tensor_walk(&x, 0, x.shape.rank);
+      if (walk.rank > 1) count = gcd(count, walk.dim[walk.rank - 1]);
+    }
+  }
+  for (size_t i = 0; i < e->group->stores.count; i++)
+    for (Value place = e->group->stores.at[i]->plan.within; place; place = place->node->plan.within) {
+      Walk walk = tensor_walk(place, 0, place->shape.rank);
+      count = gcd(gcd(count, place->offset), walk.rank > 1 ? walk.stride[walk.rank - 2] : 0);
+      count = gcd(count, walk.rank ? walk.dim[walk.rank - 1] : 1);
+    }
+  return (int)(count % lanes == 0 ? lanes : count % 4 == 0 && count == 4 ? 4 : 1);
+}
+
+/* A second axis along which one thread takes several vectors. */
+typedef struct Block {
+  int64_t size, stride; /* of that axis in the result */
+  int rows;             /* vectors of one thread */
+  int neighbours;       /* threads that follow each other along it */
+} Block;
+
+/* Where an input is read across its rows, a thread takes a square, and so loads whole vectors too. */
+static bool find_transposition(const Emitter *e, const Node *node, Block *block) {
+  for (int i = 0; node->kind == NODE_MAP && i < node->input_count; i++) {
+    Value x = node->input[i];
+    Walk walk = tensor_walk(x, 0, x->shape.rank);
+    if (tensor_distinct(x) < node->count || !walk.rank || walk.stride[walk.rank - 1] == 1) continue;
+    int64_t stride = 1;
+    for (int axis = walk.rank; axis--; stride *= walk.dim[axis]) {
+      if (walk.stride[axis] != 1) continue;
+      int wanted = ingot_type_bits(x->node->plan.format) <= 16 ? 8 : 4, rows = (int)gcd(walk.dim[axis], wanted);
+      if (e->target->generic && rows < wanted) return false;
+      *block = (Block){walk.dim[axis], stride, rows, e->target->generic ? 1 : (int)gcd(walk.dim[axis] / rows, 4)};
+      return true;
+    }
+  }
+  return false;
+}
+
+/* Neighbouring windows overlap, so a thread that takes several loads less for each. */
+static bool find_windows(const Emitter *e, const Node *node, int *lanes, Block *block) {
+  if (node->kind != NODE_FOLD || e->target->generic) return false;
+  int64_t kept[MAX_RANK], taps = shape_count(&node->shape) / node->count;
+  int count = 0;
+  for (int axis = node->shape.rank; axis--;)
+    if (!(node->u.axes >> axis & 1) && node->shape.dim[axis] > 1) kept[count++] = node->shape.dim[axis];
+  int64_t busy = (int64_t)e->target->device->compute_units * THREADS_PER_UNIT;
+  while (*lanes > 2 && 2 * node->count / *lanes < busy) *lanes /= 2;
+  if (count < 2 || !node->input[0]->windowed) return true;
+  for (int rows = 7; rows > 1; rows--)
+    if (kept[1] % rows == 0 && node->count / *lanes / rows >= busy && rows * *lanes <= 32 &&
+        taps * rows <= MAX_WINDOW_LOADS) {
+      *block = (Block){kept[1], kept[0], rows, 1};
+      break;
+    }
+  return true;
+}
+
+void generate_map(Emitter *e) {
+  Node *root = e->group->root;
+  int lanes = vector_lanes(e, root->count);
+  Block block = {1, root->count, 1, 1};
+  for (size_t i = e->survey->computed.count; i--;) {
+    const Node *node = e->survey->computed.at[i];
+    if (node->count == root->count && (find_transposition(e, node, &block) || find_windows(e, node, &lanes, &block)))
+      break;
+  }
+  lanes = (int)gcd(lanes, block.stride);
+  int64_t items = root->count / lanes / block.rows;
+  e->kernel->name = arena_format(e->arena, "map %dx%d", block.rows, lanes);
+  e->kernel->template = map_glsl;
+  emit_define(e, "THREADS", THREADS);
+  emit_define_size(e, "ITEMS", items, false);
+  emit_grid(e, ceil_div(items, THREADS));
+
+  emit_open(e, "void item(int index)");
+  Walk order = {1, {items}, {lanes}};
+  int64_t step = block.rows * block.stride, across = block.stride / lanes;
+  if (block.rows > 1)
+    order = (Walk){3, {items / across / block.neighbours, across, block.neighbours}, {step * block.neighbours, lanes, step}};
+  Index first = index_variable(e, "index", items, false);
+  index_walk(e, &order, 0, &first, 1);
+  Lanes at = {.count = block.rows * lanes};
+  for (int i = 0; i < at.count; i++) at.index[i] = (Index){first.terms, first.constant + i / lanes * block.stride + i % lanes};
+  emit_store(e, root, &at, emit_value(e, root, &at));
+  emit_close(e);
+}

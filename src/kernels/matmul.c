@@ -1,0 +1,158 @@
+/* Fills in matmul.glsl and pack.glsl. */
+#include "embedded.h"
+#include "kernels/emit.h"
+#include "kernels/tiling.h"
+
+#include <string.h>
+
+enum { BAND = 8, PACK_TEAMS = 4 };
+
+void emit_fragments(Emitter *e) {
+  e->kernel->matrix_units = e->kernel->full_subgroups = true;
+  emit_define(e, "FM", e->target->fragment.m);
+  emit_define(e, "FN", e->target->fragment.n);
+  emit_define(e, "FK", e->target->fragment.k);
+}
+
+const char *emit_quad(Emitter *e, const Reg *v) {
+  return arena_format(e->arena, "Quad(%s, %s, %s, %s)", v[0].text, v[1].text, v[2].text, v[3].text);
+}
+
+static Index batch_start(Emitter *e, const Product *p, Value x) {
+  return index_into(e, index_variable(e, "batch", p->batch, false), x, 0, p->batch_rank, (Index){.constant = x->offset});
+}
+
+static void generate_load_a(Emitter *e, const Product *p, Value a, bool ragged) {
+  int rows_end = p->batch_rank + p->m_rank;
+  emit_open(e, "Cell load_a(int batch, int m, int k)");
+  Index row = index_into(e, index_variable(e, "m", p->m, false), a, p->batch_rank, rows_end, batch_start(e, p, a));
+  Lanes *lanes = lanes_along(e, "k", p->tiling.matrix ? 8 : 4, p->k, p->fixed, ragged);
+  lanes_walk(e, lanes, a, rows_end, a->shape.rank, row);
+  const Reg *values = emit_value_or_zero(e, a->node, lanes);
+  emit_line(e, "  return %s;", p->tiling.matrix ? emit_halves(e, a->type, values) : emit_quad(e, values));
+  emit_close(e);
+}
+
+/* A block of the right operand from (k, n) on, row by row. */
+static const Reg *load_b_block(Emitter *e, const Product *p, Value b, int rows, int columns, bool ragged_k, bool ragged_n) {
+  int last = b->shape.rank - 1;
+  Index start = batch_start(e, p, b);
+  Lanes *down = lanes_along(e, "k", rows, p->k, p->fixed, ragged_k);
+  Lanes *across = lanes_along(e, "n", columns, p->n, p->fixed, ragged_n), block = {.count = rows * columns};
+  lanes_walk(e, down, b, p->batch_rank, last, start);
+  for (int i = 0; i < block.count; i++) {
+    block.index[i] = index_add(e, down->index[i / columns], across->index[i % columns], b->stride[last]);
+    block.guard[i] = guard_both(e, down->guard[i / columns], across->guard[i % columns]);
+  }
+  return emit_value_or_zero(e, b->node, &block);
+}
+
+static void generate_store(Emitter *e, const Product *p) {
+  int vector = p->tiling.matrix ? 8 : 4;
+  emit_open(e, "void store(int part, int batch, int m, int n, Quad sums[%d])", vector / 4);
+  Index row = index_add(e, (Index){0}, index_variable(e, "part", p->tiling.split, true), p->batch * p->m * p->n);
+  row = index_add(e, row, index_variable(e, "batch", p->batch, false), p->batch_stride);
+  row = index_add(e, row, index_variable(e, "m", p->m, false), p->row_stride);
+  Lanes *lanes = lanes_along(e, "n", vector, p->n, p->fixed, false);
+  for (int lane = 0; lane < vector; lane++) lanes->index[lane] = index_add(e, lanes->index[lane], row, 1);
+  emit_epilogue(e, lanes, "sums");
+  emit_close(e);
+}
+
+static void define_packed(Emitter *e, const Product *p, Node *pack) {
+  emit_fragments(e);
+  emit_define_size(e, "N_FRAGMENTS", ceil_div(p->n, e->target->fragment.n), p->fixed);
+  emit_define_size(e, "K_FRAGMENTS", ceil_div(p->k, e->target->fragment.k), p->fixed);
+  text_format(&e->kernel->defines, "#define PACKED %s\n", emit_address(e, pack));
+}
+
+static const char *quad_type(Emitter *e, ingot_type type) {
+  static const char *const names[][2] = {{"float", "vec4"}, {"double", "dvec4"},    {"int", "ivec4"},
+                                         {"uint", "uvec4"}, {"int64_t", "i64vec4"}, {"uint64_t", "u64vec4"}};
+  size_t i = 0;
+  while (i + 1 < COUNT_OF(names) && strcmp(names[i][0], type_register(e, type)) != 0) i++;
+  return names[i][1];
+}
+
+void generate_matmul(Emitter *e) {
+  const Node *node = e->group->anchor;
+  const Product *p = &node->u.product;
+  const Tiling *t = &p->tiling;
+  bool generic = e->target->generic, open = generic && !p->fixed;
+  /* Where k can change, the tile must not depend on it. */
+  Tile tile = tiling_tile(t, open ? INT32_MAX : p->k, t->matrix ? 16 : MAX(ingot_type_bits(node->type), 32) / 2, e->target);
+  if (open) tile.stages = ceil_div(p->k, tile.k);
+  int64_t tiles_m = ceil_div(p->m, tile.m), tiles_n = ceil_div(p->n, tile.n);
+  bool ragged_k = open || tile.stages * t->split * tile.k != p->k, ragged_n = open || p->n % tile.n;
+  e->kernel->template = matmul_glsl;
+  e->kernel->flops += 2.0 * (double)(p->batch * p->m * p->n) * (double)p->k;
+  e->kernel->name = arena_format(e->arena, "matmul %s %lldx%lldx%lldx%lld tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d",
+                                 t->matrix ? "matrix" : "plain", (long long)p->batch, (long long)p->m, (long long)p->n,
+                                 (long long)p->k, tile.m, tile.n, tile.k, t->teams_m, t->teams_n, t->teams_k, t->depth,
+                                 t->ring, t->split);
+  const struct {
+    const char *name;
+    int64_t value;
+    bool fixed;
+  } sizes[] = {{"THREADS", tile.threads, true},
+               {"ROWS", t->rows, true},
+               {"COLS", t->cols, true},
+               {"STEPS", t->steps, true},
+               {"TEAMS_M", t->teams_m, true},
+               {"TEAMS_N", t->teams_n, true},
+               {"TEAMS_K", t->teams_k, true},
+               {"DEPTH", t->depth, true},
+               {"RING", t->ring, true},
+               {"SPLIT", t->split, true},
+               {"BUFFERS", tile.buffers, true},
+               {"PASS_ROWS", tile.pass_rows, true},
+               {"SUM_PADDING", tile.sum_padding, true},
+               {"SHARED_CELLS", tile.cells, true},
+               {"BAND", !open && tiles_n > BAND && tile.m >= 64 ? BAND : 1, true},
+               {"RAGGED_M", generic || p->m % tile.m, true},
+               {"RAGGED_N", ragged_n, true},
+               {"RAGGED_K", ragged_k, true},
+               {"M", p->m, false},
+               {"TILES_M", tiles_m, false},
+               {"N", p->n, p->fixed},
+               {"TILES_N", tiles_n, p->fixed},
+               {"K", p->k, p->fixed},
+               {"STAGES", tile.stages, p->fixed}};
+  for (size_t i = 0; i < COUNT_OF(sizes); i++) emit_define_size(e, sizes[i].name, sizes[i].value, sizes[i].fixed);
+  emit_grid(e, p->batch * t->split * tiles_m * tiles_n);
+  if (t->matrix) {
+    define_packed(e, p, node->input[1]->node);
+  } else {
+    text_format(&e->kernel->defines, "#define Quad %s\n", quad_type(e, node->type));
+    emit_open(e, "Share load_b(int batch, int k, int n)");
+    const Reg *b = load_b_block(e, p, node->input[1], 4, 4, ragged_k, ragged_n);
+    emit_line(e, "  return Share(Quad[](%s, %s, %s, %s));", emit_quad(e, b), emit_quad(e, b + 4), emit_quad(e, b + 8),
+              emit_quad(e, b + 12));
+    emit_close(e);
+  }
+  generate_load_a(e, p, node->input[0], ragged_k);
+  generate_store(e, p);
+}
+
+void generate_pack(Emitter *e) {
+  Node *node = e->group->anchor;
+  const Product *p = &node->u.product;
+  Value b = node->input[0];
+  bool along_k = b->stride[b->shape.rank - 1] != 1;
+  int64_t fragments = node->count / e->target->fragment.n / e->target->fragment.k;
+  int teams = (int)MIN(PACK_TEAMS, e->target->device->max_threads / e->target->device->subgroup_size);
+  /* Weights are packed once, so it matters more that all of them share a kernel than how fast it is. */
+  Product open = *p;
+  open.fixed = p->fixed && !node->constant;
+  e->kernel->name = "pack";
+  e->kernel->template = pack_glsl;
+  emit_define(e, "THREADS", (int64_t)teams * e->target->device->subgroup_size);
+  emit_define(e, "ALONG_K", along_k);
+  emit_define_size(e, "FRAGMENTS", fragments, false);
+  emit_grid(e, ceil_div(fragments, teams));
+  define_packed(e, &open, node);
+  emit_open(e, "uvec4 load_b(int batch, int k, int n)");
+  const Reg *values = load_b_block(e, &open, b, along_k ? 8 : 1, along_k ? 1 : 8, true, true);
+  emit_line(e, "  return %s;", emit_halves(e, b->type, values));
+  emit_close(e);
+}

@@ -1,0 +1,188 @@
+/* Row programs: sums, softmax, argmax and every normalisation. */
+#include "embedded.h"
+#include "kernels/emit.h"
+
+#include <string.h>
+
+enum { MAX_THREADS = 256, MAX_HELD = 64, THREADS_PER_UNIT = 512 };
+
+typedef struct Rows {
+  Tensor kept, reduced; /* the two parts of the domain, with the strides of its flat index */
+  int64_t count, length; /* in vectors */
+  bool across;           /* a vector holds one element of several rows, and not several of one */
+  int lanes, sharers, threads;
+  int passes; /* vectors that a thread holds in registers; 0 if it loops */
+  Index row;
+  const char *limit;
+} Rows;
+
+/* A weight as long as the row, such as a normalisation's scale, shows that no input shape changes that length. */
+static bool length_is_fixed(const Emitter *e, int64_t length) {
+  bool fixed = !e->target->generic;
+  for (size_t i = 0; i < e->survey->reads.count; i++)
+    fixed |= e->survey->reads.at[i]->steady && e->survey->reads.at[i]->constant && e->survey->reads.at[i]->count == length;
+  return fixed;
+}
+
+static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
+  const ingot_device_info *device = e->target->device;
+  int most = (int)MIN(MAX_THREADS, device->max_threads), least = r->across ? 1 : MIN((int)device->subgroup_size, most);
+  int64_t busy = (int64_t)device->compute_units * THREADS_PER_UNIT;
+  if (!fixed) {
+    bool many = r->count * least >= busy || r->length <= 4 * (int64_t)least;
+    r->sharers = r->across ? 16 : many && r->length <= 1024 ? least : most;
+    r->threads = most;
+    return;
+  }
+  /* Enough sharers to hold the row in registers, and more while the GPU has threads to spare. */
+  int limit = r->across ? most / 2 : most;
+  for (r->sharers = 1; r->sharers < MIN(limit, r->length); r->sharers *= 2) {
+    bool held = r->length * r->lanes <= (int64_t)r->sharers * MAX_HELD / 2 || r->across;
+    if (held && r->sharers >= MIN(least, ceil_div(r->length, 4)) && r->count * r->sharers >= busy && !e->target->generic) break;
+  }
+  if (r->across) r->sharers = MIN(r->sharers, r->count < 64 ? limit : 32);
+  r->threads = MAX(r->across ? MIN(most, 8 * r->sharers) : r->sharers, MIN(128, most));
+  int64_t passes = ceil_div(r->length, r->sharers);
+  r->passes = passes * r->lanes <= MAX_HELD ? (int)passes : 0;
+}
+
+static Rows find_rows(Emitter *e) {
+  Node *first = e->group->reductions.at[0];
+  Value domain = tensor_over(e->g, first, &first->shape, NULL);
+  Rows r = {*domain, *domain};
+  int innermost = 0;
+  for (int axis = 0; axis < domain->shape.rank; axis++) {
+    (first->u.axes >> axis & 1 ? &r.kept : &r.reduced)->shape.dim[axis] = 1;
+    if (domain->shape.dim[axis] > 1) innermost = axis;
+  }
+  r.across = !(first->u.axes >> innermost & 1);
+  Walk inner = tensor_walk(r.across ? &r.kept : &r.reduced, 0, domain->shape.rank);
+  r.lanes = vector_lanes(e, inner.dim[inner.rank - 1]);
+  int64_t length = tensor_count(&r.reduced);
+  r.count = r.across ? first->count / r.lanes : first->count;
+  r.length = r.across ? length : length / r.lanes;
+  bool fixed = length_is_fixed(e, length);
+  choose_threads(e, &r, fixed);
+  r.limit = emit_size(e, r.length, fixed);
+  return r;
+}
+
+/* The lanes of the domain at `column`, and whether that is inside the row. Beyond its end they repeat the last one. */
+static Lanes *column_lanes(Emitter *e, const Rows *r, const char *column, bool overrun, Guard *inside) {
+  *inside = overrun ? emit_let(e, "bool", "%s < %s", column, r->limit) : NULL;
+  if (overrun) column = emit_let(e, "int", "min(%s, %s - 1)", column, r->limit);
+  Index at = index_variable(e, column, r->length, false);
+  Index along = index_add(e, (Index){0}, r->across ? r->row : at, r->lanes);
+  int rank = r->kept.shape.rank;
+  Lanes *lanes = NEW(e->arena, Lanes, 1);
+  lanes->count = r->lanes;
+  for (int lane = 0; lane < r->lanes; lane++) lanes->index[lane] = (Index){along.terms, lane};
+  lanes_walk(e, lanes, r->across ? &r->kept : &r->reduced, 0, rank,
+             index_into(e, r->across ? at : r->row, r->across ? &r->reduced : &r->kept, 0, rank, (Index){0}));
+  return lanes;
+}
+
+typedef struct Pass {
+  Lanes *lanes;
+  Guard inside;
+} Pass;
+
+/* Step `step` of a thread's walk along its row: one of the passes that it holds, or else the body of a loop. */
+static Pass begin_pass(Emitter *e, const Rows *r, const Pass *held, int step) {
+  if (r->passes) return held[step];
+  Pass pass;
+  emit_open(e, "for (int column = sharer; column < %s; column += SHARERS)", r->limit);
+  pass.lanes = column_lanes(e, r, "column", false, &pass.inside);
+  return pass;
+}
+
+static void end_pass(Emitter *e, const Rows *r) {
+  if (!r->passes) emit_close(e);
+}
+
+static void reduce(Emitter *e, const Rows *r, const Pass *held, Node *node, size_t number) {
+  const char *type = type_register(e, node->type);
+  Value identity = graph_identity(e->g, node->op, type_is_float(node->type) ? INGOT_FLOAT32 : node->type);
+  const char *start = emit_literal(e, node->type, *graph_read(e->g, identity));
+  emit_line(e, "  %s total%zu[WIDTH];\n  UNROLL for (int i = 0; i < WIDTH; i++) total%zu[i] = %s;", type, number, number, start);
+  Reg *totals = NEW(e->arena, Reg, (size_t)r->lanes);
+  for (int lane = 0; lane < r->lanes; lane++)
+    totals[lane].text = arena_format(e->arena, "total%zu[%d]", number, r->across ? lane : 0);
+  for (int step = 0; step < MAX(r->passes, 1); step++) {
+    Pass pass = begin_pass(e, r, held, step);
+    Lanes *lanes = lanes_copy(e, pass.lanes);
+    Value x = node->input[0];
+    lanes_walk(e, lanes, x, 0, x->shape.rank, (Index){.constant = x->offset});
+    const Reg *values = emit_value(e, x->node, lanes);
+    for (int lane = 0; lane < r->lanes; lane++)
+      emit_line(e, "  if (%s) %s = reduce%zu(%s, %s);", pass.inside ? pass.inside : "true", totals[lane].text, number,
+                totals[lane].text, values[lane].text);
+    end_pass(e, r);
+  }
+  emit_line(e, "  combine%zu(total%zu);", number, number);
+  for (int lane = 0; type_is_integer(node->type) && lane < r->lanes; lane++)
+    totals[lane].text = emit_op(e, OP_OR, node->type, totals[lane].text, totals[lane].text);
+  emit_know(e, node, totals);
+}
+
+static void store(Emitter *e, const Rows *r, const Pass *held, Node *node) {
+  if (node->count == e->group->reductions.at[0]->count) {
+    Lanes lanes = {.count = r->across ? r->lanes : 1};
+    for (int lane = 0; lane < lanes.count; lane++)
+      lanes.index[lane] = index_add(e, (Index){.constant = lane}, r->row, lanes.count);
+    const Reg *values = emit_value(e, node, &lanes);
+    for (int lane = 0; lane < lanes.count; lane++) lanes.guard[lane] = "inside && sharer == 0";
+    emit_store(e, node, &lanes, values);
+    return;
+  }
+  for (int step = 0; step < MAX(r->passes, 1); step++) {
+    Pass pass = begin_pass(e, r, held, step);
+    const Reg *values = emit_value(e, node, pass.lanes);
+    Lanes *lanes = lanes_copy(e, pass.lanes);
+    for (int lane = 0; lane < lanes->count; lane++) lanes->guard[lane] = guard_both(e, "inside", pass.inside);
+    emit_store(e, node, lanes, values);
+    end_pass(e, r);
+  }
+}
+
+static void declare_reductions(Emitter *e) {
+  static const char *const names[] = {[OP_ADD] = "add", [OP_MUL] = "mul", [OP_MIN] = "min", [OP_MAX] = "max"};
+  const NodeList *list = &e->group->reductions;
+  for (size_t i = 0; i < list->count; i++) {
+    const char *type = type_register(e, list->at[i]->type);
+    bool declared = false;
+    for (size_t j = 0; j < i; j++) declared |= !strcmp(type, type_register(e, list->at[j]->type));
+    if (!declared) emit_line(e, "shared %s exchange_%s[WIDTH * THREADS];", type, type);
+    emit_line(e, "#define reduce%zu op_%s\nCOMBINE(combine%zu, %s, reduce%zu, exchange_%s)", i, names[list->at[i]->op], i,
+              type, i, type);
+    /* Shuffles of 64 bits are a feature of their own. */
+    if (ingot_type_bits(list->at[i]->type) == 64) e->kernel->full_subgroups = false;
+  }
+}
+
+void generate_reduce(Emitter *e) {
+  const ingot_device_info *device = e->target->device;
+  Rows r = find_rows(e);
+  int rows_per_group = r.threads / r.sharers;
+  e->kernel->name = arena_format(e->arena, "reduce %s %dx%dx%d", r.across ? "columns" : "rows", r.sharers, r.passes, r.lanes);
+  e->kernel->template = reduce_glsl;
+  e->kernel->full_subgroups = device->features & INGOT_FEATURE_SUBGROUPS && r.threads % device->subgroup_size == 0;
+  emit_define(e, "THREADS", r.threads);
+  emit_define(e, "SHARERS", r.sharers);
+  emit_define(e, "DISTANCE", r.across ? rows_per_group : 1);
+  emit_define(e, "WIDTH", r.across ? r.lanes : 1);
+  emit_define_size(e, "ROWS", r.count, false);
+  emit_grid(e, ceil_div(r.count, rows_per_group));
+  declare_reductions(e);
+
+  emit_open(e, "void row_program(int row, int sharer, bool inside)");
+  r.row = index_variable(e, "row", r.count, false);
+  Pass *held = NEW(e->arena, Pass, (size_t)r.passes);
+  for (int step = 0; step < r.passes; step++) {
+    const char *column = emit_let(e, "int", "sharer + %d", step * r.sharers);
+    held[step].lanes = column_lanes(e, &r, column, (int64_t)(step + 1) * r.sharers > r.length, &held[step].inside);
+  }
+  for (size_t i = e->group->reductions.count; i--;) reduce(e, &r, held, e->group->reductions.at[i], i);
+  for (size_t i = 0; i < e->group->stores.count; i++) store(e, &r, held, e->group->stores.at[i]);
+  emit_close(e);
+}

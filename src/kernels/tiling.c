@@ -1,0 +1,96 @@
+/* Picks a product's tiling with a model of its time on one compute unit. */
+#include "kernels/tiling.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static ingot_matrix_shape fragment_of(bool matrix, const Target *target) {
+  return matrix ? target->fragment : (ingot_matrix_shape){1, 4, 4};
+}
+
+Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *target) {
+  ingot_matrix_shape f = fragment_of(t->matrix, target);
+  const ingot_device_info *device = target->device;
+  Tile tile = {t->teams_m * t->rows * (int)f.m, t->teams_n * t->cols * (int)f.n, t->teams_k * t->steps * (int)f.k};
+  tile.threads = t->teams_m * t->teams_n * t->teams_k * (t->matrix ? (int)device->subgroup_size : 1);
+  tile.stages = ceil_div(ceil_div(k, tile.k), t->split);
+  int room = (int)MIN(device->max_shared_bytes, 48 << 10) / cell_bytes;
+  int a_cells = tile.m * (tile.k / (t->matrix ? 8 : 4) + 1);
+  tile.buffers = tile.stages > 1 && 2 * a_cells <= room ? 2 : 1;
+  tile.sum_padding = t->matrix ? 2 : 0;
+  int row_cells = t->teams_k * t->teams_m * (int)f.m * (tile.n / 4 + tile.sum_padding);
+  /* More passes cost barriers; more memory than the operand takes costs resident workgroups. */
+  int wanted = MIN(room, MAX(tile.buffers * a_cells, (24 << 10) / cell_bytes));
+  for (tile.pass_rows = t->rows; tile.pass_rows > 1; tile.pass_rows--)
+    if (t->rows % tile.pass_rows == 0 && tile.pass_rows * row_cells <= wanted) break;
+  tile.cells = MAX(tile.buffers * a_cells, tile.pass_rows * row_cells);
+  if (tile.cells > room || tile.threads > (int)MIN(device->max_threads, device->max_group_size[0])) tile.cells = 0;
+  return tile;
+}
+
+static double estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
+  ingot_matrix_shape f = fragment_of(t->matrix, target);
+  double lanes = t->matrix ? target->device->subgroup_size : 1, bytes = t->matrix ? 2 : p->element_bytes;
+  double registers = (t->rows * t->cols * 4.0 * f.m * f.n + (t->ring * t->cols * f.n + f.m) * f.k * bytes) / lanes / 4 +
+                     t->depth * ceil(tile->m * tile->k * bytes / 16 / tile->threads) * 4 + 36;
+  if (registers > 250 || registers * tile->threads > 65536) return INFINITY;
+  double groups = (double)(p->batch * ceil_div(p->m, tile->m) * ceil_div(p->n, tile->n) * t->split);
+  double each = ceil(groups / target->device->compute_units);
+  double resident = fmin(floor(fmin(65536 / (registers * tile->threads), 200e3 / (tile->cells * 16.0))), 16);
+  double together = fmin(each, resident), warps = together * tile->threads / 32;
+  double teams = t->teams_m * t->teams_n * t->teams_k;
+  double arithmetic = 2.0 * tile->m * tile->n * tile->k / (t->matrix ? 2600 : 200) * fmax(1, 4 / warps);
+  double far = (tile->m * (p->gathered ? 0.6 : 1) + tile->n) * tile->k * bytes / 36;
+  double near = (teams * t->steps * (t->rows * f.m + t->cols * f.n) * f.k + 2.0 * tile->m * tile->k) * bytes / 110;
+  double latency = 800.0 / fmin(t->depth, (double)t->ring / t->steps * (t->matrix ? 1 : 3));
+  double stage = together * pow(pow(arithmetic, 3) + pow(far, 3) + pow(near, 3), 1.0 / 3);
+  stage = sqrt(stage * stage + (tile->stages > t->depth ? latency * latency : 0)) + 40 * (3 - tile->buffers);
+  double ending = together * tile->m * tile->n * (t->teams_k / 16.0 + (t->split > 1 ? 0.12 : 0.06)) + 300.0 * t->rows / tile->pass_rows;
+  double time = each / together * ((double)tile->stages * stage + ending + 900);
+  if (t->split > 1)
+    time += (p->sum_is_free ? 0 : 5000) + (double)(p->batch * p->m * p->n) * t->split * 4 / (20.0 * target->device->compute_units);
+  return time;
+}
+
+typedef struct Candidate {
+  Tiling tiling;
+  double time;
+} Candidate;
+
+enum { KEPT = 256 };
+
+typedef struct Ranking {
+  Candidate best[KEPT];
+  int count, wanted;
+} Ranking;
+
+static void consider(Ranking *r, const Problem *p, Tiling t, const Target *target) {
+  static const int splits[] = {1, 2, 3, 4, 6, 8, 12, 16};
+  for (size_t i = 0; i < (p->may_split ? COUNT_OF(splits) : 1); i++) {
+    t.split = splits[i];
+    Tile tile = tiling_tile(&t, p->k, t.matrix ? 16 : 4 * p->element_bytes, target);
+    if (!tile.cells || tile.stages < t.depth || (t.split - 1) * tile.stages * tile.k >= p->k) return;
+    if (tile.threads < 64 && target->device->kind != INGOT_DEVICE_SOFTWARE) return;
+    double time = estimate(p, &t, &tile, target);
+    int at = r->count;
+    if (isinf(time) || (at == r->wanted && time >= r->best[--at].time)) continue;
+    r->count = at + 1;
+    for (; at && r->best[at - 1].time > time; at--) r->best[at] = r->best[at - 1];
+    r->best[at] = (Candidate){t, time};
+  }
+}
+
+Tiling tiling_choose(const Problem *p, const Target *target) {
+  Ranking r = {.wanted = MIN(abs(target->pick) + 1, KEPT)};
+  int most = p->matrix ? 8 : 256;
+  for (int rows = 1; rows <= 8; rows *= 2)
+    for (int cols = 1; cols <= (p->matrix ? 4 : 2); cols *= 2)
+      for (int tm = 1; tm <= MIN(most, 32); tm *= 2)
+        for (int tn = p->matrix ? 1 : 4; tm * tn <= most && tn <= 32; tn *= 2)
+          for (int tk = 1; tm * tn * tk <= most * (p->matrix && rows * cols <= 4 ? 2 : 1) && tk <= 32; tk *= 2)
+            for (int steps = 1; steps <= 4; steps *= 2)
+              for (int depth = 1; depth <= (p->matrix ? 3 : 1); depth++)
+                for (int ring = p->matrix ? depth * steps : 1; ring <= depth * steps; ring *= 2)
+                  consider(&r, p, (Tiling){p->matrix, rows, cols, steps, tm, tn, tk, depth, ring}, target);
+  return r.best[r.count - 1].tiling;
+}

@@ -1,0 +1,30 @@
+/* The sizes that follow from a product's tiling, and the choice of one. */
+#ifndef INGOT_KERNELS_TILING_H
+#define INGOT_KERNELS_TILING_H
+
+#include "kernels/kernel.h"
+
+typedef struct Tile {
+  int m, n, k;
+  int threads;
+  int buffers;   /* for the left operand */
+  int pass_rows; /* rows of fragments whose sums fit in shared memory at once */
+  int sum_padding;
+  int cells; /* of shared memory; zero if the tile does not fit */
+  int64_t stages;
+} Tile;
+
+Tile tiling_tile(const Tiling *tiling, int64_t k, int cell_bytes, const Target *target);
+
+typedef struct Problem {
+  int64_t batch, m, n, k;
+  int element_bytes; /* in registers */
+  bool matrix;
+  bool sum_is_free; /* a kernel follows anyway that can add partial sums */
+  bool gathered;    /* the left operand is read through windows */
+  bool may_split;
+} Problem;
+
+Tiling tiling_choose(const Problem *problem, const Target *target);
+
+#endif

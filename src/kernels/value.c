@@ -1,0 +1,252 @@
+/* The code that computes a node's elements where they are read. */
+#include "kernels/emit.h"
+
+#include <math.h>
+#include <string.h>
+
+/* An infix operator, or the name of a function in ops.glsl. */
+static const char *const op_text[OP_COUNT] = {
+    [OP_NEG] = "neg",
+    [OP_ABS] = "abs",
+    [OP_SIGN] = "sign",
+    [OP_NOT] = "not",
+    [OP_FLOOR] = "floor",
+    [OP_CEIL] = "ceil",
+    [OP_ROUND] = "round",
+    [OP_SQRT] = "sqrt",
+    [OP_EXP] = "exp",
+    [OP_EXPM1] = "expm1",
+    [OP_LOG] = "log",
+    [OP_LOG1P] = "log1p",
+    [OP_SIN] = "sin",
+    [OP_COS] = "cos",
+    [OP_TAN] = "tan",
+    [OP_ASIN] = "asin",
+    [OP_ACOS] = "acos",
+    [OP_ATAN] = "atan",
+    [OP_SINH] = "sinh",
+    [OP_COSH] = "cosh",
+    [OP_TANH] = "tanh",
+    [OP_ASINH] = "asinh",
+    [OP_ACOSH] = "acosh",
+    [OP_ATANH] = "atanh",
+    [OP_ERF] = "erf",
+    [OP_SIGMOID] = "sigmoid",
+    [OP_IS_NAN] = "is_nan",
+    [OP_IS_INF] = "is_inf",
+    [OP_ADD] = "+",
+    [OP_SUB] = "-",
+    [OP_MUL] = "*",
+    [OP_DIV] = "div",
+    [OP_MOD] = "mod",
+    [OP_FMOD] = "fmod",
+    [OP_POW] = "pow",
+    [OP_MIN] = "min",
+    [OP_MAX] = "max",
+    [OP_AND] = "and",
+    [OP_OR] = "or",
+    [OP_XOR] = "xor",
+    [OP_SHIFT_LEFT] = "shift_left",
+    [OP_SHIFT_RIGHT] = "shift_right",
+    [OP_EQUAL] = "==",
+    [OP_LESS] = "<",
+    [OP_LESS_EQUAL] = "<=",
+};
+
+/* Forms in ops.glsl that are as good as fp16 can show. */
+static const char *const quick_text[OP_COUNT] = {
+    [OP_DIV] = "/", [OP_ERF] = "quick_erf", [OP_TANH] = "quick_tanh", [OP_SIGMOID] = "quick_sigmoid", [OP_EXP] = "quick_exp"};
+
+static const char *rounded(Emitter *e, ingot_type type, const char *value) {
+  if (ingot_type_bits(type) >= 32 || type == INGOT_BOOL) return value;
+  return emit_let(e, type_register(e, type), "%s", emit_decode(e, type, emit_encode(e, type, value)));
+}
+
+static const char *apply(Emitter *e, const char *text, ingot_type type, const char *a, const char *b) {
+  const char *result = type_register(e, type), *value;
+  if (text[0] < 'a')
+    value = emit_let(e, result, "%s %s %s", a, text, b);
+  else
+    value = b ? emit_let(e, result, "op_%s(%s, %s)", text, a, b) : emit_let(e, result, "op_%s(%s)", text, a);
+  return type_is_integer(type) ? rounded(e, type, value) : value;
+}
+
+const char *emit_op(Emitter *e, Op op, ingot_type type, const char *a, const char *b) {
+  return apply(e, op_text[op], type, a, b);
+}
+
+static const char *cast(Emitter *e, ingot_type from, ingot_type to, const char *x) {
+  const char *source = type_register(e, from), *result = type_register(e, to);
+  if (to == INGOT_BOOL) return emit_let(e, result, "%s != %s(0)", x, source);
+  if (type_is_float(from) && type_is_integer(to))
+    x = emit_let(e, result, "saturate_%s(%s)", ingot_type_bits(to) < 32 ? "int" : result, x);
+  else if (strcmp(source, result) != 0)
+    x = emit_let(e, result, "%s(%s)", result, x);
+  return rounded(e, to, x);
+}
+
+static const char *wrap_index(Emitter *e, ingot_type type, const char *index, const char *size, Guard guard) {
+  const char *result = type_register(e, type);
+  return emit_let(e, result, "wrap_index(%s, %s, %s(%s), %s)", emit_address(e, NULL), index, result, size,
+                  guard ? guard : "true");
+}
+
+static Reg *input_value(Emitter *e, Value x, const Lanes *at) {
+  Lanes *lanes = lanes_copy(e, at);
+  lanes_walk(e, lanes, x, 0, x->shape.rank, (Index){.constant = x->offset});
+  return emit_value(e, x->node, lanes);
+}
+
+static bool is_number(Emitter *e, Node *node) {
+  if (node_is_map(node, OP_COPY) && !node->plan.stored) node = node->input[0]->node;
+  return node->plan.literal && type_is_float(node->type) && !isnan(scalar_load(node->type, host_evaluate(e->g, node), 0).f);
+}
+
+static const char *map_text(Emitter *e, const Node *node) {
+  bool quick = node->loose && (node->type == INGOT_FLOAT16 || (node->type == INGOT_FLOAT32 && e->target->fp16));
+  if (quick && quick_text[node->op]) return quick_text[node->op];
+  if ((node->op == OP_MIN || node->op == OP_MAX) && is_number(e, node->input[1]->node))
+    return node->op == OP_MIN ? "at_most" : "at_least";
+  return op_text[node->op];
+}
+
+static void compute_map(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
+  const Reg *in[3] = {0};
+  for (int i = 0; i < node->input_count; i++) in[i] = input_value(e, node->input[i], lanes);
+  ingot_type from = node->input[0]->type;
+  const char *text = map_text(e, node), *result = type_register(e, node->type);
+  for (int lane = 0; lane < lanes->count; lane++) {
+    const Reg *a = &in[0][lane];
+    const char *b = in[1] ? in[1][lane].text : NULL;
+    Reg *value = &values[lane];
+    bool exact = a->word && type_is_float(from) && (node->type == INGOT_FLOAT32 || node->type == a->format);
+    if (node->op == OP_COPY || (node->op == OP_CAST && exact))
+      *value = *a;
+    else if (node->op == OP_CAST)
+      value->text = cast(e, from, node->type, a->text);
+    else if (node->op == OP_BITCAST)
+      value->text = emit_let(e, result, "%s", emit_decode(e, node->type, emit_encode(e, from, a->text)));
+    else if (node->op == OP_WRAP_INDEX)
+      value->text = wrap_index(e, from, a->text, b, lanes->guard[lane]);
+    else if (in[2])
+      value->text = emit_let(e, result, "%s ? %s : %s", a->text, b, in[2][lane].text);
+    else
+      value->text = apply(e, text, node->type, a->text, b);
+  }
+}
+
+static Reg guarded(Emitter *e, ingot_type type, Reg value, Guard guard, const char *otherwise) {
+  if (!guard) return value;
+  return (Reg){emit_let(e, type_register(e, type), "%s ? %s : %s", guard, value.text, otherwise)};
+}
+
+static void compute_pad(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
+  Value x = node->input[0];
+  Lanes *inner = lanes_copy(e, lanes);
+  Guard inside[MAX_LANES] = {0};
+  for (int lane = 0; lane < lanes->count; lane++) {
+    Index flat = lanes->index[lane], at = {.constant = x->offset};
+    for (int axis = x->shape.rank, end = axis; axis--;) {
+      bool padded = x->shape.dim[axis] != node->shape.dim[axis];
+      if (!padded && axis && x->shape.dim[axis - 1] == node->shape.dim[axis - 1]) continue;
+      /* One padded axis, or all the plain ones up to the next. */
+      int64_t size = 1;
+      for (int i = axis; i < end; i++) size *= node->shape.dim[i];
+      Index coordinate = flat;
+      if (axis) flat = index_divide(e, flat, size, &coordinate);
+      coordinate.constant -= node->u.before[axis];
+      if (padded) inside[lane] = guard_both(e, inside[lane], index_within(e, coordinate, x->shape.dim[axis]));
+      at = index_into(e, coordinate, x, axis, end, at);
+      end = axis;
+    }
+    inner->index[lane] = at;
+    inner->guard[lane] = guard_both(e, lanes->guard[lane], inside[lane]);
+  }
+  const Reg *in = emit_value(e, x->node, inner);
+  Node *fill = node->input[1]->node;
+  const char *filler = emit_value(e, fill, &(Lanes){1, {{.constant = node->input[1]->offset}}})->text;
+  if (node_is_map(fill, OP_COPY) && !fill->plan.stored) fill = fill->input[0]->node;
+  bool zero = fill->plan.literal && !scalar_load(fill->type, host_evaluate(e->g, fill), 0).i;
+  for (int lane = 0; lane < lanes->count; lane++) {
+    values[lane] = zero && in[lane].zero_unless_guard ? in[lane] : guarded(e, node->type, in[lane], inside[lane], filler);
+  }
+}
+
+static void compute_take(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
+  Value x = node->input[0], indices = node->input[1];
+  const Reg *positions = input_value(e, indices, lanes);
+  const char *extent = emit_size(e, node->u.take.extent, false);
+  Lanes *source = lanes_copy(e, lanes);
+  lanes_walk(e, source, x, 0, x->shape.rank, (Index){.constant = x->offset});
+  Index position = {0};
+  const char *previous = NULL;
+  for (int lane = 0; lane < lanes->count; lane++) {
+    const char *text = emit_let(e, "int", "int(%s)", wrap_index(e, indices->type, positions[lane].text, extent, lanes->guard[lane]));
+    if (text != previous) position = index_variable(e, text, node->u.take.extent, false);
+    previous = text;
+    source->index[lane] = index_add(e, source->index[lane], position, node->u.take.stride);
+  }
+  memcpy(values, emit_value(e, x->node, source), (size_t)lanes->count * sizeof *values);
+}
+
+static void compute_fold(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
+  Value x = node->input[0];
+  Tensor kept = *x, taps = *x;
+  for (int axis = 0; axis < x->shape.rank; axis++) (node->u.axes >> axis & 1 ? &kept : &taps)->shape.dim[axis] = 1;
+  Lanes *first = lanes_copy(e, lanes), *moved = lanes_copy(e, lanes);
+  lanes_walk(e, first, &kept, 0, x->shape.rank, (Index){.constant = x->offset});
+  for (int64_t tap = 0, count = tensor_count(&taps); tap < count; tap++) {
+    Index offset = index_into(e, (Index){.constant = tap}, &taps, 0, x->shape.rank, (Index){0});
+    for (int lane = 0; lane < lanes->count; lane++) moved->index[lane] = index_add(e, first->index[lane], offset, 1);
+    const Reg *in = emit_value(e, x->node, moved);
+    for (int lane = 0; lane < lanes->count; lane++)
+      values[lane].text = tap ? emit_op(e, node->op, node->type, values[lane].text, in[lane].text) : in[lane].text;
+  }
+}
+
+Reg *emit_value(Emitter *e, Node *node, const Lanes *lanes) {
+  size_t count = (size_t)lanes->count;
+  for (size_t i = e->known.count; i--;)
+    if (e->known.at[i].node == node) return arena_copy(e->arena, e->known.at[i].lanes, count * sizeof(Reg));
+  uint64_t hash = node->plan.literal ? 0 : hash_bytes(0, lanes->index, count * sizeof(Index));
+  if (hash) hash = hash_bytes(hash, lanes->guard, count * sizeof(Guard));
+  struct {
+    const Node *node;
+    uint64_t lanes, count;
+  } key = {node, hash, count};
+  Reg *values = emit_recall(e, &key, sizeof key);
+  if (values) return values;
+  values = NEW(e->arena, Reg, count);
+  if (node->plan.literal) {
+    const char *text = emit_literal(e, node->type, scalar_load(node->type, host_evaluate(e->g, node), 0));
+    for (size_t lane = 0; lane < count; lane++) values[lane].text = text;
+  } else if (node->plan.stored && node->plan.group != e->group) {
+    emit_load(e, node, lanes, values);
+  } else if (node->kind == NODE_IOTA) {
+    for (size_t lane = 0; lane < count; lane++) values[lane].text = index_text(e, lanes->index[lane]);
+  } else {
+    static void (*const compute[])(Emitter *, const Node *, const Lanes *, Reg *) = {
+        [NODE_MAP] = compute_map, [NODE_PAD] = compute_pad, [NODE_TAKE] = compute_take, [NODE_FOLD] = compute_fold};
+    compute[node->kind](e, node, lanes, values);
+  }
+  emit_remember(e, &key, sizeof key, values);
+  return values;
+}
+
+Reg *emit_value_or_zero(Emitter *e, Node *node, const Lanes *lanes) {
+  Reg *values = arena_copy(e->arena, emit_value(e, node, lanes), (size_t)lanes->count * sizeof(Reg));
+  for (int lane = 0; lane < lanes->count; lane++)
+    if (!values[lane].zero_unless_guard)
+      values[lane] = guarded(e, node->type, values[lane], lanes->guard[lane], emit_literal(e, node->type, (Scalar){0}));
+  return values;
+}
+
+void emit_know(Emitter *e, const Node *node, const Reg *lanes) { *PUSH(e->arena, e->known) = (struct Known){node, lanes}; }
+
+void emit_epilogue(Emitter *e, const Lanes *lanes, const char *name) {
+  Reg *anchor = NEW(e->arena, Reg, (size_t)lanes->count);
+  for (int lane = 0; lane < lanes->count; lane++)
+    anchor[lane].text = arena_format(e->arena, "%s[%d].%c", name, lane / 4, "xyzw"[lane % 4]);
+  emit_know(e, e->group->anchor, anchor);
+  emit_store(e, e->group->root, lanes, emit_value(e, e->group->root, lanes));
+}
