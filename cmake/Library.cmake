@@ -54,6 +54,8 @@ target_include_directories(ingot_objects PUBLIC include src)
 target_include_directories(ingot_objects SYSTEM PUBLIC ${generated} ${VULKAN_HEADERS})
 target_compile_definitions(ingot_objects PUBLIC $<$<NOT:$<BOOL:${INGOT_COMPILER}>>:INGOT_NO_COMPILER>)
 target_link_libraries(ingot_objects PUBLIC ${dependencies})
+include(${CMAKE_CURRENT_LIST_DIR}/IngotShader.cmake)
+ingot_add_shader(ingot_objects src/device/repack.comp)
 
 add_library(ingot SHARED $<TARGET_OBJECTS:ingot_objects>)
 target_link_libraries(ingot PRIVATE ${dependencies})

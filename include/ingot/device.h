@@ -17,6 +17,7 @@ typedef struct ingot_image ingot_image;
 typedef struct ingot_stream ingot_stream;
 typedef struct ingot_kernel ingot_kernel;
 typedef struct ingot_sequence ingot_sequence;
+typedef struct ingot_event ingot_event;
 
 /* Devices */
 
@@ -31,7 +32,7 @@ typedef enum ingot_feature {
   INGOT_FEATURE_FLOAT16 = 1 << 0,           /* fp16 arithmetic */
   INGOT_FEATURE_FLOAT64 = 1 << 1,           /* fp64 arithmetic */
   INGOT_FEATURE_INT64 = 1 << 2,             /* 64-bit integer arithmetic */
-  INGOT_FEATURE_NARROW_STORAGE = 1 << 3,    /* 8- and 16-bit loads and stores in buffers */
+  INGOT_FEATURE_NARROW_STORAGE = 1 << 3,    /* 8- and 16-bit loads and stores, and integer arithmetic */
   INGOT_FEATURE_SUBGROUPS = 1 << 4,         /* vote, shuffle and arithmetic in full subgroups of `subgroup_size` */
   INGOT_FEATURE_MATRIX = 1 << 5,            /* matrix units, fp16 into fp32; implies FLOAT16 and SUBGROUPS */
   INGOT_FEATURE_MATRIX_CONVERSION = 1 << 6, /* an accumulator becomes an operand without leaving the registers */
@@ -60,12 +61,19 @@ typedef struct ingot_device_info {
   uint32_t max_groups[3];
   uint32_t max_shared_bytes;
   uint32_t max_constant_bytes;
+  uint32_t max_loop_steps;    /* that one thread may take in all its loops; zero for no limit */
+  uint32_t max_image_size[3]; /* width, height, slices */
+  uint32_t binding_alignment; /* of an offset into a buffer that is a kernel's argument */
+  uint64_t max_binding_bytes; /* of such an argument; access by address has no limit */
   uint64_t memory_bytes;
   uint64_t max_buffer_bytes;
-  bool unified_memory;
+  bool unified_memory; /* the host reaches all buffers */
   uint32_t matrix_shape_count;
   ingot_matrix_shape matrix_shapes[16];
 } ingot_device_info;
+
+/* A name such as "float16" for one feature bit, or NULL. */
+INGOT_API const char *ingot_feature_name(ingot_feature feature);
 
 /* The devices of this machine, best first. The list lives as long as the process. */
 INGOT_API ingot_status ingot_device_list(const ingot_device_info **devices, size_t *count);
@@ -75,7 +83,7 @@ typedef struct ingot_device_options {
   const char *select;
   /* The folder for compiled kernels. Default: $INGOT_CACHE_DIR, else "ingot" in the user's cache folder. */
   const char *cache_dir;
-  /* ingot_feature bits to leave unused. */
+  /* ingot_feature bits to leave unused, besides those that $INGOT_DISABLE names. */
   uint32_t disable;
 } ingot_device_options;
 
@@ -84,6 +92,12 @@ INGOT_API void ingot_device_release(ingot_device *device);
 
 /* The attributes of an open device, less the features that were disabled. */
 INGOT_API const ingot_device_info *ingot_device_describe(const ingot_device *device);
+
+/* Wherever a call makes something on a device, NULL stands for the thread's current device: the one that the thread
+ * set, else a default device that the process shares. The setting owns its device until it is replaced, NULL clears it
+ * or the thread ends. ingot_device_current lends the device: do not release it. */
+INGOT_API ingot_status ingot_device_set_current(ingot_device *device);
+INGOT_API ingot_status ingot_device_current(ingot_device **device);
 
 /* Totals since the device was opened. */
 typedef struct ingot_device_stats {
@@ -98,7 +112,10 @@ typedef struct ingot_device_stats {
 
 INGOT_API ingot_device_stats ingot_device_statistics(ingot_device *device);
 
-/* Buffers */
+/* Gives the pool's idle memory back to the driver. */
+INGOT_API void ingot_device_trim(ingot_device *device);
+
+/* Buffers come from a pool, so a temporary one is cheap: create it, queue the work and release it at once. */
 
 typedef enum ingot_memory {
   INGOT_MEMORY_DEVICE, /* fastest for kernels */
@@ -128,6 +145,9 @@ INGOT_API void *ingot_buffer_data(const ingot_buffer *buffer);
 INGOT_API ingot_status ingot_stream_create(ingot_device *device, ingot_stream **stream);
 INGOT_API void ingot_stream_release(ingot_stream *stream);
 
+/* An idle stream starts work at once, and a busy one gathers it into batches. This starts what has been gathered. */
+INGOT_API ingot_status ingot_stream_flush(ingot_stream *stream);
+
 /* Waits for everything given to the stream so far. */
 INGOT_API ingot_status ingot_stream_synchronize(ingot_stream *stream);
 
@@ -138,11 +158,31 @@ INGOT_API ingot_status ingot_upload(ingot_stream *stream, ingot_buffer *to, size
 /* Waits until `data` is filled. */
 INGOT_API ingot_status ingot_download(ingot_stream *stream, void *data, ingot_buffer *from, size_t offset, size_t size);
 
+/* One of the buffers may be on another device than the stream; the call then waits until `from` has been read. */
 INGOT_API ingot_status ingot_copy(ingot_stream *stream, ingot_buffer *to, size_t to_offset, ingot_buffer *from,
                                   size_t from_offset, size_t size);
 
+/* Between these two calls the stream records its work instead of running it. Calls that wait cannot be recorded. */
+INGOT_API ingot_status ingot_stream_begin_recording(ingot_stream *stream);
+INGOT_API ingot_status ingot_stream_end_recording(ingot_stream *stream, ingot_sequence **sequence);
+
 INGOT_API ingot_status ingot_stream_replay(ingot_stream *stream, ingot_sequence *sequence);
 INGOT_API void ingot_sequence_release(ingot_sequence *sequence);
+
+/* Events mark a point in a stream, and note when the GPU passes it. */
+
+INGOT_API ingot_status ingot_event_create(ingot_device *device, ingot_event **event);
+INGOT_API void ingot_event_release(ingot_event *event);
+INGOT_API ingot_status ingot_event_record(ingot_stream *stream, ingot_event *event);
+
+/* INGOT_TIMEOUT if the point is not passed within `seconds`, which may be zero or infinite. */
+INGOT_API ingot_status ingot_event_wait(ingot_event *event, double seconds);
+
+/* Makes the stream's later work follow the event. For an event of another device, the call itself waits. */
+INGOT_API ingot_status ingot_stream_wait(ingot_stream *stream, ingot_event *event);
+
+/* Waits for both events, and gives the GPU's time between them. */
+INGOT_API ingot_status ingot_event_elapsed(ingot_event *start, ingot_event *end, double *seconds);
 
 /* Tensors */
 
@@ -181,7 +221,50 @@ INGOT_API size_t ingot_tensor_bytes(const ingot_tensor *tensor);
 /* Frees what the library allocated for an output, which can then be passed to another run. */
 INGOT_API void ingot_tensor_release(ingot_tensor *tensor);
 
+/* Images hold a tensor as an RGBA texture. Its shape folds to N, C, H, W, and element (n, c, y, x) is component c % 4
+ * of texel (x, y) in slice n * ceil(C / 4) + c / 4. An image of one slice is a plain 2-D texture, any other an array.
+ */
+
+typedef struct ingot_image_desc {
+  ingot_type type; /* INGOT_FLOAT16 (the default) or INGOT_FLOAT32 */
+  int rank;
+  int64_t shape[INGOT_MAX_RANK];
+  bool temporary;      /* comes from the pool, and returns to it once released and no longer in use */
+  const float *data;   /* first contents, dense and row-major; or else `source`, or else they are undefined */
+  ingot_image *source; /* an image to copy, which also supplies the shape and type where those are zero */
+  bool wait;           /* return only when the contents are in place */
+} ingot_image_desc;
+
+typedef struct ingot_image_info {
+  ingot_type type;
+  int rank;
+  int64_t shape[INGOT_MAX_RANK];
+  uint32_t batch, channels, height, width, slices;
+  bool is_array, temporary;
+} ingot_image_info;
+
+/* The image is on the stream's device, and is filled in the stream's order. */
+INGOT_API ingot_status ingot_image_create(ingot_stream *stream, const ingot_image_desc *desc, ingot_image **image);
+INGOT_API void ingot_image_release(ingot_image *image);
+INGOT_API const ingot_image_info *ingot_image_describe(const ingot_image *image);
+
+/* Copies from and to N * C * H * W dense floats on the host. The download waits. */
+INGOT_API ingot_status ingot_image_upload(ingot_stream *stream, ingot_image *to, const float *data);
+INGOT_API ingot_status ingot_image_download(ingot_stream *stream, float *data, ingot_image *from);
+
+/* Copies from and to dense INGOT_FLOAT32 or INGOT_FLOAT16 elements in a buffer. `offset` is a multiple of 4. */
+INGOT_API ingot_status ingot_image_from_buffer(ingot_stream *stream, ingot_image *to, ingot_buffer *from, size_t offset,
+                                               ingot_type type);
+INGOT_API ingot_status ingot_image_to_buffer(ingot_stream *stream, ingot_buffer *to, size_t offset, ingot_type type,
+                                             ingot_image *from);
+
 /* Kernels */
+
+/* The value of `layout(constant_id = id)`. It must be one that the constant's type can hold. */
+typedef struct ingot_constant {
+  uint32_t id;
+  double value;
+} ingot_constant;
 
 typedef struct ingot_kernel_desc {
   const char *name; /* for messages and profilers */
@@ -189,10 +272,135 @@ typedef struct ingot_kernel_desc {
   const uint32_t *spirv;
   size_t spirv_bytes;
   bool full_subgroups; /* pin subgroups to the device's `subgroup_size`; needs INGOT_FEATURE_SUBGROUPS */
+  bool strict_floats;  /* keep NaN, infinity and signed zero from being optimised away, where the device can */
+
+  /* The kernel finds its place in a flat range as gl_GlobalInvocationID.y * gl_NumWorkGroups.x * gl_WorkGroupSize.x +
+   * gl_GlobalInvocationID.x, so a range that is too long for one axis may be folded into two. */
+  bool folds_range;
+
+  const char *defines; /* preprocessor lines that `glsl` sees first */
+
+  /* Ingot chooses each workgroup size that is a constant (`local_size_x_id`) with no value here or in the shader. */
+  const ingot_constant *constants;
+  size_t constant_count;
+
+  /* The kernel to launch instead when the first image among the arguments is an array. */
+  const struct ingot_kernel_desc *array_variant;
 } ingot_kernel_desc;
 
 INGOT_API ingot_status ingot_kernel_create(ingot_device *device, const ingot_kernel_desc *desc, ingot_kernel **kernel);
 INGOT_API void ingot_kernel_release(ingot_kernel *kernel);
+
+typedef enum ingot_parameter_kind {
+  INGOT_PARAMETER_BUFFER,  /* buffer */
+  INGOT_PARAMETER_UNIFORM, /* uniform block */
+  INGOT_PARAMETER_IMAGE,   /* image2D, image2DArray */
+  INGOT_PARAMETER_SAMPLER, /* sampler2D, sampler2DArray: nearest texel, and zero outside the image */
+  INGOT_PARAMETER_TEXTURE, /* texture2D, texture2DArray */
+  INGOT_PARAMETER_SCALAR,  /* a push constant that is one number */
+  INGOT_PARAMETER_ADDRESS, /* a push constant that is a buffer_reference */
+  INGOT_PARAMETER_BYTES    /* any other push constant */
+} ingot_parameter_kind;
+
+typedef struct ingot_parameter {
+  char name[48];
+  ingot_parameter_kind kind;
+  ingot_type type; /* of a scalar, of an image's texels, or of a buffer that is one array of numbers; else none */
+  uint32_t place;  /* the binding's number, or the push constant's offset */
+  uint32_t bytes;  /* of a push constant, or the least that a buffer must have */
+  bool is_array;   /* an image with slices */
+  bool written;
+} ingot_parameter;
+
+typedef struct ingot_kernel_info {
+  uint32_t group_size[3];
+  uint32_t shared_bytes, constant_bytes;
+  const ingot_parameter *parameters; /* the bindings by number, then the push constants */
+  uint32_t binding_count, parameter_count;
+} ingot_kernel_info;
+
+/* The result lives as long as the kernel. */
+INGOT_API const ingot_kernel_info *ingot_kernel_describe(const ingot_kernel *kernel);
+
+/* Launching */
+
+/* A range of threads. Workgroups are whole, so a kernel must ignore the threads past its end. */
+typedef struct ingot_grid {
+  uint64_t threads[3];
+} ingot_grid;
+
+INGOT_API ingot_grid ingot_grid_flat(uint64_t count);
+
+/* One thread for each texel: width, height, slices. */
+INGOT_API ingot_grid ingot_grid_image(const ingot_image *image);
+
+/* Where the centre of the first window lies in the input, along one axis. */
+INGOT_API int ingot_window_offset(int kernel_size, int padding);
+
+/* One of `buffer`, `image`, `tensor`, `data`, or a number of `type`. The functions below make them. */
+typedef struct ingot_argument {
+  ingot_buffer *buffer;
+  size_t offset, size; /* the part of `buffer`, by default all from `offset`; or the size of `data` */
+  ingot_image *image;
+  const ingot_tensor *tensor; /* in a buffer or an image */
+  const void *data;           /* the bytes of a push constant */
+  ingot_type type;
+  double real;
+  int64_t integer;
+} ingot_argument;
+
+INGOT_API ingot_argument ingot_arg_buffer(ingot_buffer *buffer);
+INGOT_API ingot_argument ingot_arg_range(ingot_buffer *buffer, size_t offset, size_t size);
+INGOT_API ingot_argument ingot_arg_image(ingot_image *image);
+INGOT_API ingot_argument ingot_arg_tensor(const ingot_tensor *tensor);
+INGOT_API ingot_argument ingot_arg_bytes(const void *data, size_t size);
+INGOT_API ingot_argument ingot_arg_float32(float value);
+INGOT_API ingot_argument ingot_arg_float64(double value);
+INGOT_API ingot_argument ingot_arg_int32(int32_t value);
+INGOT_API ingot_argument ingot_arg_uint32(uint32_t value);
+INGOT_API ingot_argument ingot_arg_int64(int64_t value);
+INGOT_API ingot_argument ingot_arg_uint64(uint64_t value);
+
+/* Buffers, images and tensors fill the kernel's bindings in order; all other arguments fill its push constants in
+ * order. Once the bindings are full, a buffer fills a push constant that is an address. */
+INGOT_API ingot_status ingot_launch_arguments(ingot_stream *stream, ingot_kernel *kernel, ingot_grid grid,
+                                              const ingot_argument *arguments, size_t count);
+
+#ifndef __cplusplus
+/* ingot_launch_arguments with up to 16 arguments as they are: ingot_launch(stream, saxpy, grid, x, y, 2.0f, n). */
+#define ingot_launch(stream, kernel, grid, ...)                                                                        \
+  ingot_launch_arguments(stream, kernel, grid, (const ingot_argument[]){INGOT_ARGS_(__VA_ARGS__)},                     \
+                         sizeof((const ingot_argument[]){INGOT_ARGS_(__VA_ARGS__)}) / sizeof(ingot_argument))
+
+static inline ingot_argument ingot_arg_same_(ingot_argument argument) { return argument; }
+
+/* clang-format off */
+#define INGOT_ARG_(x) _Generic((x),                                                                                    \
+  ingot_argument: ingot_arg_same_, ingot_buffer *: ingot_arg_buffer, ingot_image *: ingot_arg_image,                   \
+  ingot_tensor *: ingot_arg_tensor, const ingot_tensor *: ingot_arg_tensor,                                            \
+  float: ingot_arg_float32, double: ingot_arg_float64, bool: ingot_arg_uint32,                                         \
+  int: ingot_arg_int32, long: ingot_arg_int64, long long: ingot_arg_int64,                                             \
+  unsigned: ingot_arg_uint32, unsigned long: ingot_arg_uint64, unsigned long long: ingot_arg_uint64)(x)
+#define INGOT_PICK_(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, count, ...) INGOT_ARGS##count##_
+#define INGOT_ARGS_(...) INGOT_PICK_(__VA_ARGS__, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0)(__VA_ARGS__)
+#define INGOT_ARGS1_(x) INGOT_ARG_(x)
+#define INGOT_ARGS2_(x, ...) INGOT_ARG_(x), INGOT_ARGS1_(__VA_ARGS__)
+#define INGOT_ARGS3_(x, ...) INGOT_ARG_(x), INGOT_ARGS2_(__VA_ARGS__)
+#define INGOT_ARGS4_(x, ...) INGOT_ARG_(x), INGOT_ARGS3_(__VA_ARGS__)
+#define INGOT_ARGS5_(x, ...) INGOT_ARG_(x), INGOT_ARGS4_(__VA_ARGS__)
+#define INGOT_ARGS6_(x, ...) INGOT_ARG_(x), INGOT_ARGS5_(__VA_ARGS__)
+#define INGOT_ARGS7_(x, ...) INGOT_ARG_(x), INGOT_ARGS6_(__VA_ARGS__)
+#define INGOT_ARGS8_(x, ...) INGOT_ARG_(x), INGOT_ARGS7_(__VA_ARGS__)
+#define INGOT_ARGS9_(x, ...) INGOT_ARG_(x), INGOT_ARGS8_(__VA_ARGS__)
+#define INGOT_ARGS10_(x, ...) INGOT_ARG_(x), INGOT_ARGS9_(__VA_ARGS__)
+#define INGOT_ARGS11_(x, ...) INGOT_ARG_(x), INGOT_ARGS10_(__VA_ARGS__)
+#define INGOT_ARGS12_(x, ...) INGOT_ARG_(x), INGOT_ARGS11_(__VA_ARGS__)
+#define INGOT_ARGS13_(x, ...) INGOT_ARG_(x), INGOT_ARGS12_(__VA_ARGS__)
+#define INGOT_ARGS14_(x, ...) INGOT_ARG_(x), INGOT_ARGS13_(__VA_ARGS__)
+#define INGOT_ARGS15_(x, ...) INGOT_ARG_(x), INGOT_ARGS14_(__VA_ARGS__)
+#define INGOT_ARGS16_(x, ...) INGOT_ARG_(x), INGOT_ARGS15_(__VA_ARGS__)
+/* clang-format on */
+#endif
 
 /* Reports that `done` of `total` steps of `stage` have finished. Calls never overlap. */
 typedef void (*ingot_progress_fn)(void *user, const char *stage, size_t done, size_t total);

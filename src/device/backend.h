@@ -1,0 +1,124 @@
+/* What a back end implements. The front end checks every argument, owns every lifetime and places every barrier, so a
+ * back end trusts its input. Any function may be called from several threads at once, for different objects. */
+#ifndef INGOT_DEVICE_BACKEND_H
+#define INGOT_DEVICE_BACKEND_H
+
+#include "base/memory.h"
+
+#include <ingot/device.h>
+
+enum { MAX_BINDINGS = 32, MAX_CONSTANT_BYTES = 256 };
+
+/* A block may be this much larger than the device's `max_buffer_bytes`. */
+enum { BLOCK_MARGIN = 4096 };
+
+typedef struct Backend Backend;
+
+/* A back end's own objects. It casts these to types of its own. */
+typedef struct Gpu Gpu;           /* an open device and its one queue */
+typedef struct Texture Texture;   /* an RGBA image */
+typedef struct Pipeline Pipeline; /* a compiled kernel */
+typedef struct Batch Batch;       /* operations that are submitted together */
+typedef struct Stamps Stamps;     /* numbered slots for timestamps */
+
+/* A device that can be opened. */
+typedef struct Adapter {
+  ingot_device_info info;
+  const Backend *backend;
+  void *handle;
+  uint64_t identity;      /* changes whenever the driver's compiled pipelines may */
+  uint32_t spirv_minor;   /* the back end takes SPIR-V up to 1.`spirv_minor` */
+  uint32_t strict_widths; /* the sum of the float widths that take SPIR-V's SignedZeroInfNanPreserve */
+  uint32_t max_uniform_bytes;
+  uint32_t max_bindings[INGOT_PARAMETER_TEXTURE + 1]; /* of each kind in one kernel */
+} Adapter;
+
+/* Memory from the driver. Kernels may reach any live block by address. */
+typedef struct Block {
+  size_t size;
+  ingot_memory memory;
+  void *handle;     /* the back end sets this and the rest */
+  uint64_t address; /* a multiple of the device's `binding_alignment` */
+  char *data;       /* coherent; set for host memory, and for all memory where it is unified */
+} Block;
+
+typedef struct Program {
+  const char *name;
+  const uint32_t *spirv; /* its entry point is "main"; specialisation constants have their values as defaults */
+  size_t spirv_bytes;
+  const ingot_kernel_info *info;
+  bool full_subgroups;
+} Program;
+
+/* A range of a block, or a texture. */
+typedef struct Resource {
+  const Block *block;
+  size_t offset, size;
+  Texture *texture;
+} Resource;
+
+typedef enum OperationKind {
+  OPERATION_DISPATCH,
+  OPERATION_COPY,            /* resources[0] from resources[1]; a texture is all its texels, tightly packed */
+  OPERATION_COMPUTE_BARRIER, /* between dispatches */
+  OPERATION_BARRIER,         /* between operations of any kind */
+  OPERATION_PREPARE,         /* comes before the first use of the texture resources[0] */
+  OPERATION_TIMESTAMP        /* when all earlier operations have ended; slots are written in order, from 0 */
+} OperationKind;
+
+typedef struct Operation {
+  OperationKind kind;
+  const Resource *resources; /* of a dispatch: one for each of the program's bindings */
+  Pipeline *pipeline;
+  uint32_t groups[3];
+  const void *constants;
+  uint32_t constant_bytes;
+  Stamps *stamps;
+  uint32_t slot;
+} Operation;
+
+struct Backend {
+  /* Called once. Lists at least one adapter, preferred drivers first, or fails with the reason. */
+  ingot_status (*discover)(Adapter *adapters, size_t capacity, size_t *count);
+
+  /* `adapter` is a copy, less what was disabled, that outlives the Gpu. */
+  ingot_status (*open)(const Adapter *adapter, Gpu **gpu);
+  void (*close)(Gpu *gpu);
+
+  ingot_status (*block_create)(Gpu *gpu, Block *block);
+  void (*block_destroy)(Gpu *gpu, Block *block);
+
+  ingot_status (*texture_create)(Gpu *gpu, const ingot_image_info *info, Texture **texture);
+  void (*texture_destroy)(Gpu *gpu, Texture *texture);
+
+  /* `saved` is empty, or intact from an earlier call for this program and identity. If it is empty, the back end may
+   * fill it with whatever makes a later call quicker. What `program` points to, bar the SPIR-V, outlives the pipeline.
+   */
+  ingot_status (*pipeline_create)(Gpu *gpu, const Program *program, Blob *saved, Pipeline **pipeline);
+  void (*pipeline_destroy)(Gpu *gpu, Pipeline *pipeline);
+
+  ingot_status (*stamps_create)(Gpu *gpu, uint32_t count, Stamps **stamps);
+  void (*stamps_destroy)(Gpu *gpu, Stamps *stamps);
+  /* All slots, once their batches have finished: in nanoseconds, from any origin. */
+  ingot_status (*stamps_read)(Gpu *gpu, Stamps *stamps, uint64_t *nanoseconds);
+
+  /* `batch_begin` empties a batch that is not running. One that is `reusable` may be submitted any number of times,
+   * also while it runs. `batch_add` keeps no pointer into `operation`, and adds nothing if it fails. */
+  ingot_status (*batch_create)(Gpu *gpu, Batch **batch);
+  void (*batch_destroy)(Gpu *gpu, Batch *batch);
+  ingot_status (*batch_begin)(Gpu *gpu, Batch *batch, bool reusable);
+  ingot_status (*batch_add)(Gpu *gpu, Batch *batch, const Operation *operation);
+  ingot_status (*batch_end)(Gpu *gpu, Batch *batch);
+
+  /* Calls never overlap, and tickets count up from 1. A batch starts after earlier ones end and sees what they and the
+   * host wrote. Once its ticket is reached, the host sees what it wrote. */
+  ingot_status (*submit)(Gpu *gpu, Batch *batch, uint64_t ticket);
+  /* The latest ticket that has been reached. */
+  ingot_status (*poll)(Gpu *gpu, uint64_t *ticket);
+  /* Sleeps until the ticket is reached, or returns INGOT_TIMEOUT. */
+  ingot_status (*wait)(Gpu *gpu, uint64_t ticket, uint64_t nanoseconds);
+};
+
+extern const Backend vulkan_backend;
+
+#endif

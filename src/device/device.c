@@ -1,0 +1,125 @@
+/* An open device: its lifetime, its totals, and each thread's current one. */
+#include "device/internal.h"
+
+/* The cost that one compute unit of the slowest device of each kind gets through in well under a second. */
+static const double unit_budgets[] = {[INGOT_DEVICE_DISCRETE] = 8e9,
+                                      [INGOT_DEVICE_INTEGRATED] = 1e9,
+                                      [INGOT_DEVICE_VIRTUAL] = 1e9,
+                                      [INGOT_DEVICE_SOFTWARE] = 2e8};
+
+ingot_status ingot_device_open(const ingot_device_options *options, ingot_device **device) {
+  REQUIRE_GIVEN(device);
+  *device = NULL;
+  const ingot_device_options chosen = options ? *options : (ingot_device_options){0};
+  ingot_device *made;
+  TRY(ALLOCATE(made, 1));
+  ingot_status status = adapter_choose(&chosen, &made->adapter);
+  if (!status) status = made->adapter.backend->open(&made->adapter, &made->gpu);
+  if (status) {
+    free(made);
+    return status;
+  }
+  made->batch_budget = unit_budgets[made->adapter.info.kind] * made->adapter.info.compute_units;
+  cache_open(&made->cache, chosen.cache_dir);
+  pthread_mutex_init(&made->kernels.lock, NULL);
+  pthread_mutex_init(&made->queue.lock, NULL);
+  pool_open(&made->pool);
+  *device = device_retain(made);
+  return INGOT_OK;
+}
+
+ingot_device *device_retain(ingot_device *device) {
+  if (!device->owners++) device->pins++;
+  return device;
+}
+
+void ingot_device_release(ingot_device *device) {
+  if (!device || --device->owners) return;
+  queue_drain(device);
+  kernels_forget(device);
+  ingot_device_trim(device);
+  device_unpin(device);
+}
+
+void device_unpin(ingot_device *device) {
+  if (--device->pins) return;
+  pool_trim(device);
+  device->adapter.backend->close(device->gpu);
+  pool_close(&device->pool);
+  pthread_mutex_destroy(&device->queue.lock);
+  pthread_mutex_destroy(&device->kernels.lock);
+  cache_close(&device->cache);
+  free(device);
+}
+
+void object_start(Object *object, ingot_device *device, void (*destroy)(Object *object)) {
+  object->references = 1;
+  object->device = device;
+  object->destroy = destroy;
+  device->pins++;
+}
+
+void object_free(Object *object) {
+  ingot_device *device = object->device;
+  free(object);
+  device_unpin(device);
+}
+
+const ingot_device_info *ingot_device_describe(const ingot_device *device) {
+  return device ? &device->adapter.info : NULL;
+}
+
+ingot_device_stats ingot_device_statistics(ingot_device *device) {
+  if (device_resolve(&device)) return (ingot_device_stats){0};
+  queue_collect(device);
+  ingot_device_stats stats = {.kernels_created = device->totals.kernels_created,
+                              .kernels_compiled = device->totals.kernels_compiled,
+                              .recordings = device->totals.recordings,
+                              .submissions = device->queue.submitted,
+                              .driver_allocations = device->totals.driver_allocations,
+                              .bytes_reserved = device->totals.bytes_reserved};
+  for (Shard *shard = device->pool.shards; shard < device->pool.shards + SHARDS; shard++) {
+    pthread_mutex_lock(&shard->lock);
+    stats.bytes_in_use += shard->bytes_in_use;
+    pthread_mutex_unlock(&shard->lock);
+  }
+  return stats;
+}
+
+void ingot_device_trim(ingot_device *device) {
+  if (device_resolve(&device)) return;
+  queue_collect(device);
+  sequences_trim(device);
+  pool_trim(device);
+}
+
+static pthread_once_t current_once = PTHREAD_ONCE_INIT;
+static pthread_key_t current_key;
+
+static void release_current(void *device) { ingot_device_release(device); }
+static void create_current_key(void) { pthread_key_create(&current_key, release_current); }
+
+static ingot_device *thread_device(void) {
+  pthread_once(&current_once, create_current_key);
+  return pthread_getspecific(current_key);
+}
+
+ingot_status ingot_device_set_current(ingot_device *device) {
+  ingot_device *previous = thread_device();
+  if (pthread_setspecific(current_key, device)) return fail_memory(sizeof(void *));
+  if (device) device_retain(device);
+  ingot_device_release(previous);
+  return INGOT_OK;
+}
+
+ingot_status ingot_device_current(ingot_device **device) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static ingot_device *_Atomic shared;
+  REQUIRE_GIVEN(device);
+  if ((*device = thread_device()) || (*device = shared)) return INGOT_OK;
+  pthread_mutex_lock(&lock);
+  ingot_status status = (*device = shared) ? INGOT_OK : ingot_device_open(NULL, device);
+  shared = *device;
+  pthread_mutex_unlock(&lock);
+  return status;
+}

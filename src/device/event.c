@@ -1,0 +1,83 @@
+/* Events: a ticket and a timestamp. */
+#include "device/internal.h"
+
+#include <math.h>
+
+struct ingot_event {
+  Object object;
+  Stamps *stamps; /* NULL on a device without a timer */
+  _Atomic uint64_t ticket;
+};
+
+static void destroy(Object *object) {
+  ingot_event *event = (ingot_event *)object;
+  if (event->stamps) BACKEND(object->device, stamps_destroy, event->stamps);
+  object_free(object);
+}
+
+ingot_status ingot_event_create(ingot_device *device, ingot_event **event) {
+  REQUIRE_GIVEN(event);
+  *event = NULL;
+  TRY(device_resolve(&device));
+  ingot_event *made;
+  TRY(ALLOCATE(made, 1));
+  object_start(&made->object, device, destroy);
+  ingot_status status = BACKEND(device, stamps_create, 1, &made->stamps);
+  if (status && status != INGOT_ERROR_UNSUPPORTED) {
+    destroy(&made->object);
+    return status;
+  }
+  *event = made;
+  return INGOT_OK;
+}
+
+void ingot_event_release(ingot_event *event) { object_release((Object *)event); }
+
+ingot_status ingot_event_record(ingot_stream *stream, ingot_event *event) {
+  REQUIRE_GIVEN(stream);
+  REQUIRE_GIVEN(event);
+  REQUIRE(event->object.device == stream->device, "the event is on another device than the stream");
+  REQUIRE(!stream_is_recording(stream), "the stream is recording, and an event cannot be replayed");
+  Operation stamp = {.kind = event->stamps ? OPERATION_TIMESTAMP : OPERATION_BARRIER, .stamps = event->stamps};
+  TRY(stream_add(stream, &stamp, &(Access){&event->object, true}, 1, false, 0));
+  TRY(ingot_stream_flush(stream));
+  event->ticket = stream->ticket;
+  return INGOT_OK;
+}
+
+ingot_status ingot_event_wait(ingot_event *event, double seconds) {
+  REQUIRE_GIVEN(event);
+  REQUIRE(event->ticket, "the event has not been recorded");
+  REQUIRE(seconds >= 0, "%g is not a time to wait", seconds);
+  ingot_status status = queue_wait(event->object.device, event->ticket, seconds);
+  return status == INGOT_TIMEOUT ? fail(status, "the event was not reached in %g s", seconds) : status;
+}
+
+ingot_status ingot_stream_wait(ingot_stream *stream, ingot_event *event) {
+  REQUIRE_GIVEN(stream);
+  REQUIRE_GIVEN(event);
+  REQUIRE(event->ticket, "the event has not been recorded");
+  REQUIRE(!stream_is_recording(stream), "the stream is recording, and an event cannot be replayed");
+  if (event->object.device != stream->device) return ingot_event_wait(event, INFINITY);
+  /* The queue keeps the order on the GPU. The ticket keeps it for what the stream does on the host. */
+  stream->ticket = MAX(stream->ticket, event->ticket);
+  return INGOT_OK;
+}
+
+static ingot_status read_time(ingot_event *event, uint64_t *nanoseconds) {
+  TRY(ingot_event_wait(event, INFINITY));
+  if (!event->stamps) return fail(INGOT_ERROR_UNSUPPORTED, "the device has no timer");
+  return BACKEND(event->object.device, stamps_read, event->stamps, nanoseconds);
+}
+
+ingot_status ingot_event_elapsed(ingot_event *start, ingot_event *end, double *seconds) {
+  REQUIRE_GIVEN(start);
+  REQUIRE_GIVEN(end);
+  REQUIRE_GIVEN(seconds);
+  REQUIRE(start->object.device == end->object.device, "the events are on different devices");
+  uint64_t from, to;
+  TRY(read_time(start, &from));
+  TRY(read_time(end, &to));
+  *seconds = 1e-9 * (double)(int64_t)(to - from);
+  return INGOT_OK;
+}

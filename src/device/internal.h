@@ -1,0 +1,258 @@
+/* The front end's objects, and what its files share. */
+#ifndef INGOT_DEVICE_INTERNAL_H
+#define INGOT_DEVICE_INTERNAL_H
+
+#include "device/backend.h"
+#include "device/cache.h"
+#include "device/command.h"
+#include "device/spirv.h"
+
+#include <pthread.h>
+
+/* Returns from the caller, with a message that names it, unless an argument keeps a rule. */
+#define REQUIRE(condition, format, ...)                                                                                \
+  do {                                                                                                                 \
+    if (!(condition)) return fail(INGOT_ERROR_ARGUMENT, "%s: " format, __func__, ##__VA_ARGS__);                       \
+  } while (0)
+#define REQUIRE_GIVEN(pointer) REQUIRE(pointer, "`" #pointer "` is NULL")
+
+/* Calls a function of the device's back end. */
+#define BACKEND(device, function, ...) (device)->adapter.backend->function((device)->gpu, __VA_ARGS__)
+
+/* The first member of whatever queued work can keep alive. */
+typedef struct Object {
+  atomic_uint references;
+  ingot_device *device;
+  void (*destroy)(struct Object *object);
+} Object;
+
+static inline void *object_retain(Object *object) {
+  atomic_fetch_add_explicit(&object->references, 1, memory_order_relaxed);
+  return object;
+}
+
+static inline void object_release(Object *object) {
+  if (object && atomic_fetch_sub_explicit(&object->references, 1, memory_order_acq_rel) == 1) object->destroy(object);
+}
+
+/* pool.c */
+
+typedef struct Shard Shard;
+
+/* A span of a chunk: live, idle in a shard, or free. */
+struct ingot_buffer {
+  Object object;
+  size_t size, offset; /* what the user sees; `offset` is into `block` */
+  Block *block;
+  size_t start, length;
+  ingot_buffer *before, *after;  /* in the chunk */
+  ingot_buffer *previous, *next; /* in the free list, or in a shard */
+  Shard *home;
+  bool free;
+};
+
+enum { SHARDS = 16, SHARD_BUCKETS = 64 };
+
+typedef struct Bucket {
+  ingot_buffer *first;
+  size_t count;
+} Bucket;
+
+/* One thread's part of the pool: what it released lately, ready for its next request of the same size. */
+struct Shard {
+  pthread_mutex_t lock;
+  size_t bytes_in_use;
+  Bucket buckets[SHARD_BUCKETS];
+  ingot_image *images;
+};
+
+typedef struct Pool {
+  pthread_mutex_t lock;
+  ingot_buffer *free[2]; /* by ingot_memory */
+  Shard shards[SHARDS];
+} Pool;
+
+void pool_open(Pool *pool);
+void pool_close(Pool *pool);
+Shard *pool_shard(ingot_device *device);
+ingot_status pool_take(ingot_device *device, size_t size, size_t alignment, ingot_memory memory, ingot_buffer **buffer);
+void pool_trim(ingot_device *device);
+
+/* Adds the size that was needed to the driver's message. */
+ingot_status fail_device_memory(ingot_device *device, ingot_memory memory, size_t bytes);
+
+/* image.c */
+
+struct ingot_image {
+  Object object;
+  ingot_image_info info;
+  Texture *texture;
+  Shard *home;
+  ingot_image *next;
+};
+
+/* Destroys the idle temporary images. */
+void images_trim(ingot_device *device);
+
+/* kernel.c */
+
+struct ingot_kernel {
+  Object object;
+  Key key;
+  ingot_kernel *next; /* in the device's table */
+  ingot_kernel *array_variant;
+  Pipeline *pipeline;
+  char name[64];
+  bool folds_range, uses_addresses;
+  ingot_kernel_info info;
+  ingot_parameter parameters[];
+};
+
+enum { KERNEL_BUCKETS = 256 };
+
+typedef struct KernelTable {
+  pthread_mutex_t lock;
+  size_t count;
+  ingot_kernel *buckets[KERNEL_BUCKETS];
+} KernelTable;
+
+/* Forgets every kernel in the device's table. */
+void kernels_forget(ingot_device *device);
+
+/* sequence.c */
+
+/* Batches, and all that they need. A stream gathers its work in a sequence of one batch. */
+struct ingot_sequence {
+  Object object;
+  struct {
+    Batch **at;
+    size_t count, capacity;
+  } batches; /* those past `batch_count` are left from an earlier use */
+  size_t batch_count;
+  struct {
+    Object **at;
+    size_t count, capacity;
+  } held;
+  bool reusable;
+  bool polled;       /* its stream has asked whether the GPU is waiting for it */
+  size_t operations; /* in the last batch */
+  double cost;       /* of the last batch */
+  size_t staged_bytes;
+  Stamps *stamps;
+  uint32_t stamp_count;
+  ingot_sequence *next;
+};
+
+ingot_status sequence_begin(ingot_device *device, bool reusable, ingot_sequence **sequence);
+ingot_status sequence_add(ingot_sequence *sequence, const Operation *operation, double cost);
+ingot_status sequence_end(ingot_sequence *sequence);
+
+/* `held` must have room. */
+static inline void sequence_hold(ingot_sequence *sequence, Object *object) {
+  sequence->held.at[sequence->held.count++] = object_retain(object);
+}
+
+/* Destroys the device's spare sequences. */
+void sequences_trim(ingot_device *device);
+
+/* queue.c */
+
+enum { MAX_RUNNING = 128 };
+
+typedef struct Queue {
+  pthread_mutex_t lock;
+  _Atomic uint64_t submitted, reached, retired; /* tickets */
+  atomic_size_t staged_bytes;                   /* in the running sequences */
+  atomic_bool lost;
+  ingot_sequence *running[MAX_RUNNING]; /* by ticket */
+  ingot_sequence *spare;
+  size_t spare_count;
+} Queue;
+
+ingot_status queue_submit(ingot_sequence *sequence, size_t batch, uint64_t *ticket);
+
+/* Also releases what finished work held. Zero seconds only looks. */
+ingot_status queue_wait(ingot_device *device, uint64_t ticket, double seconds);
+
+/* Releases what finished work held, without waiting. */
+void queue_collect(ingot_device *device);
+
+/* Waits for all work and releases what it held, whatever state the device is in. */
+void queue_drain(ingot_device *device);
+
+/* stream.c */
+
+typedef struct Access {
+  Object *object;
+  bool written;
+} Access;
+
+/* All zeros but for `device` is an idle stream, so the front end makes its own on the stack. */
+struct ingot_stream {
+  ingot_device *device;
+  ingot_sequence *open; /* gathered or recorded, and not yet submitted */
+  uint64_t ticket;      /* of the latest submission */
+  ingot_status dropped; /* why gathered work was lost, until a wait has reported it */
+  bool unknown_access;  /* since the last barrier, besides `accesses` */
+  size_t access_count;
+  Access accesses[2 * MAX_PARAMETERS];
+};
+
+/* Queues an operation after a barrier, if its accesses need one, and keeps their objects alive until it has run. */
+ingot_status stream_add(ingot_stream *stream, const Operation *operation, const Access *accesses, size_t count,
+                        bool unknown_access, double cost);
+
+/* Submits the gathered work if the GPU is waiting for it, or if there is enough of it. */
+ingot_status stream_advance(ingot_stream *stream);
+
+bool stream_is_idle(ingot_stream *stream);
+static inline bool stream_is_recording(const ingot_stream *stream) { return stream->open && stream->open->reusable; }
+
+/* Submits what a stream on the stack has gathered, unless `status` is a failure. */
+ingot_status stream_finish(ingot_stream *stream, ingot_status status);
+
+/* buffer.c */
+
+/* Checks that a range lies in a buffer. `role` names the buffer in the message. */
+ingot_status buffer_check_range(const ingot_buffer *buffer, size_t offset, size_t size, const char *role);
+
+static inline Resource buffer_resource(const ingot_buffer *buffer, size_t offset, size_t size) {
+  return (Resource){.block = buffer->block, .offset = buffer->offset + offset, .size = size};
+}
+
+/* discover.c */
+
+/* The adapter that the options choose, less what they disable. */
+ingot_status adapter_choose(const ingot_device_options *options, Adapter *adapter);
+
+/* device.c */
+
+/* Owners (the user, models, streams) keep the device's caches. What is in those caches, and every other object, only
+ * pins the device, which is destroyed when the last pin goes. */
+struct ingot_device {
+  atomic_uint owners, pins;
+  Adapter adapter;
+  Gpu *gpu;
+  double batch_budget; /* the cost at which a batch is full */
+  Cache cache;
+  KernelTable kernels;
+  Queue queue;
+  Pool pool;
+  struct {
+    _Atomic uint64_t kernels_created, kernels_compiled, recordings, driver_allocations, bytes_reserved;
+  } totals;
+};
+
+/* Gives a new object its first reference, and pins the device for it. */
+void object_start(Object *object, ingot_device *device, void (*destroy)(Object *object));
+
+/* Frees an object, and takes its pin away. */
+void object_free(Object *object);
+void device_unpin(ingot_device *device);
+
+/* Replaces NULL by the current device. */
+static inline ingot_status device_resolve(ingot_device **device) {
+  return *device ? INGOT_OK : ingot_device_current(device);
+}
+
+#endif

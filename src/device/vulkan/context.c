@@ -1,0 +1,76 @@
+/* An open device, and the back end's table of functions. */
+#include "device/vulkan/vulkan.h"
+
+static void close_gpu(Gpu *gpu) {
+  if (gpu->device) {
+    layouts_destroy(gpu);
+    vk.DestroySampler(gpu->device, gpu->sampler, NULL);
+    vk.DestroySemaphore(gpu->device, gpu->timeline, NULL);
+    vk.DestroyDevice(gpu->device, NULL);
+  }
+  pthread_mutex_destroy(&gpu->layout_lock);
+  free(gpu);
+}
+
+static ingot_status create_device(Gpu *gpu) {
+  const Physical *physical = gpu->physical;
+  VkDeviceQueueCreateInfo queue = {TYPE(DEVICE_QUEUE_CREATE_INFO), .queueFamilyIndex = physical->queue_family,
+                                   .queueCount = 1, .pQueuePriorities = &(float){1}};
+  VkDeviceCreateInfo device = {TYPE(DEVICE_CREATE_INFO),
+                               &physical->features,
+                               .queueCreateInfoCount = 1,
+                               .pQueueCreateInfos = &queue,
+                               .enabledExtensionCount = physical->extension_count,
+                               .ppEnabledExtensionNames = physical->extensions};
+  TRY(CREATE(CreateDevice, gpu->device, physical->handle, &device));
+  vk.GetDeviceQueue(gpu->device, physical->queue_family, 0, &gpu->queue);
+  VkSemaphoreTypeCreateInfo timeline = {TYPE(SEMAPHORE_TYPE_CREATE_INFO), .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+  VkSemaphoreCreateInfo semaphore = {TYPE(SEMAPHORE_CREATE_INFO), &timeline};
+  TRY(CREATE(CreateSemaphore, gpu->timeline, gpu->device, &semaphore));
+  VkSamplerCreateInfo sampler = {TYPE(SAMPLER_CREATE_INFO), .addressModeU = VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_BORDER,
+                                 .addressModeV = VK_SAMPLER_ADDRESS_MODE_CLAMP_TO_BORDER,
+                                 .borderColor = VK_BORDER_COLOR_FLOAT_TRANSPARENT_BLACK};
+  return CREATE(CreateSampler, gpu->sampler, gpu->device, &sampler);
+}
+
+static ingot_status open_gpu(const Adapter *adapter, Gpu **gpu) {
+  TRY(ALLOCATE(*gpu, 1));
+  **gpu = (Gpu){.adapter = adapter, .physical = adapter->handle};
+  pthread_mutex_init(&(*gpu)->layout_lock, NULL);
+  ingot_status status = create_device(*gpu);
+  if (status) close_gpu(*gpu);
+  return status;
+}
+
+static ingot_status poll_ticket(Gpu *gpu, uint64_t *ticket) {
+  return CALL(GetSemaphoreCounterValue, gpu->device, gpu->timeline, ticket);
+}
+
+static ingot_status wait_ticket(Gpu *gpu, uint64_t ticket, uint64_t nanoseconds) {
+  VkSemaphoreWaitInfo info = {TYPE(SEMAPHORE_WAIT_INFO), .semaphoreCount = 1, .pSemaphores = &gpu->timeline,
+                              .pValues = &ticket};
+  return CALL(WaitSemaphores, gpu->device, &info, nanoseconds);
+}
+
+const Backend vulkan_backend = {
+    .discover = vulkan_discover,
+    .open = open_gpu,
+    .close = close_gpu,
+    .block_create = vulkan_block_create,
+    .block_destroy = vulkan_block_destroy,
+    .texture_create = vulkan_texture_create,
+    .texture_destroy = vulkan_texture_destroy,
+    .pipeline_create = vulkan_pipeline_create,
+    .pipeline_destroy = vulkan_pipeline_destroy,
+    .stamps_create = vulkan_stamps_create,
+    .stamps_destroy = vulkan_stamps_destroy,
+    .stamps_read = vulkan_stamps_read,
+    .batch_create = vulkan_batch_create,
+    .batch_destroy = vulkan_batch_destroy,
+    .batch_begin = vulkan_batch_begin,
+    .batch_add = vulkan_batch_add,
+    .batch_end = vulkan_batch_end,
+    .submit = vulkan_submit,
+    .poll = poll_ticket,
+    .wait = wait_ticket,
+};

@@ -1,0 +1,51 @@
+/* Pipelines. Each has a driver cache of its own, so that threads and processes never have one to merge. */
+#include "device/vulkan/vulkan.h"
+
+static void save(Gpu *gpu, VkPipelineCache cache, Blob *saved) {
+  size_t size = 0;
+  if (vk.GetPipelineCacheData(gpu->device, cache, &size, NULL) != VK_SUCCESS || blob_allocate(saved, size)) return;
+  if (vk.GetPipelineCacheData(gpu->device, cache, &saved->size, saved->data) != VK_SUCCESS) saved->size = 0;
+}
+
+static ingot_status compile(Gpu *gpu, const Program *program, VkShaderModule module, VkPipelineCache cache,
+                            Pipeline *pipeline) {
+  VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size = {
+      TYPE(PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO),
+      .requiredSubgroupSize = gpu->adapter->info.subgroup_size};
+  VkComputePipelineCreateInfo info = {
+      TYPE(COMPUTE_PIPELINE_CREATE_INFO),
+      .stage = {TYPE(PIPELINE_SHADER_STAGE_CREATE_INFO),
+                program->full_subgroups && gpu->physical->pins_subgroups ? &size : NULL,
+                program->full_subgroups ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
+                VK_SHADER_STAGE_COMPUTE_BIT, module, "main"},
+      .layout = pipeline->layout->pipeline};
+  return CREATE(CreateComputePipelines, pipeline->handle, gpu->device, cache, 1, &info);
+}
+
+ingot_status vulkan_pipeline_create(Gpu *gpu, const Program *program, Blob *saved, Pipeline **pipeline) {
+  Pipeline *made;
+  TRY(ALLOCATE(made, 1));
+  VkShaderModule module = VK_NULL_HANDLE;
+  VkPipelineCache cache = VK_NULL_HANDLE;
+  VkShaderModuleCreateInfo module_info = {TYPE(SHADER_MODULE_CREATE_INFO), .codeSize = program->spirv_bytes,
+                                          .pCode = program->spirv};
+  VkPipelineCacheCreateInfo cache_info = {TYPE(PIPELINE_CACHE_CREATE_INFO), .initialDataSize = saved->size,
+                                          .pInitialData = saved->data};
+  ingot_status status = layout_find(gpu, program->info, &made->layout);
+  if (!status) status = CREATE(CreateShaderModule, module, gpu->device, &module_info);
+  if (!status) status = CREATE(CreatePipelineCache, cache, gpu->device, &cache_info);
+  if (!status) status = compile(gpu, program, module, cache, made);
+  if (!status && !saved->size) save(gpu, cache, saved);
+  vk.DestroyPipelineCache(gpu->device, cache, NULL);
+  vk.DestroyShaderModule(gpu->device, module, NULL);
+  if (status)
+    free(made);
+  else
+    *pipeline = made;
+  return status;
+}
+
+void vulkan_pipeline_destroy(Gpu *gpu, Pipeline *pipeline) {
+  vk.DestroyPipeline(gpu->device, pipeline->handle, NULL);
+  free(pipeline);
+}

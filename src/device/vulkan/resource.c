@@ -1,0 +1,129 @@
+/* Memory, images and timestamp queries. */
+#include "device/vulkan/vulkan.h"
+
+/* `choices` are flags in order of preference; Vulkan promises a type for the last. */
+static ingot_status allocate(Gpu *gpu, VkMemoryRequirements needs, const VkMemoryPropertyFlags choices[2],
+                             const void *next, VkDeviceMemory *memory) {
+  int type = memory_type(gpu->physical, needs.memoryTypeBits, choices[0]);
+  if (type < 0) type = memory_type(gpu->physical, needs.memoryTypeBits, choices[1]);
+  if (type < 0) return fail(INGOT_ERROR_DRIVER, "the driver offers no suitable type of memory");
+  const VkPhysicalDeviceMemoryProperties *properties = &gpu->physical->memory;
+  if (needs.size > properties->memoryHeaps[properties->memoryTypes[type].heapIndex].size)
+    return fail(INGOT_ERROR_MEMORY, "the whole heap is smaller than that");
+  VkMemoryAllocateInfo info = {TYPE(MEMORY_ALLOCATE_INFO), next, needs.size, (uint32_t)type};
+  return CREATE(AllocateMemory, *memory, gpu->device, &info);
+}
+
+static const VkMemoryPropertyFlags device_local[2] = {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
+
+static ingot_status fill_block(Gpu *gpu, Block *block, Allocation *allocation) {
+  static const VkMemoryPropertyFlags host[] = {MEMORY_CACHED, MEMORY_MAPPED},
+                                     unified[] = {MEMORY_UNIFIED, MEMORY_MAPPED};
+  const VkMemoryPropertyFlags *choices = block->memory == INGOT_MEMORY_HOST  ? host
+                                         : gpu->adapter->info.unified_memory ? unified
+                                                                             : device_local;
+  VkBufferCreateInfo buffer = {TYPE(BUFFER_CREATE_INFO), .size = block->size,
+                               .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                                        VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
+                                        VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT};
+  TRY(CREATE(CreateBuffer, allocation->buffer, gpu->device, &buffer));
+  VkMemoryRequirements needs;
+  vk.GetBufferMemoryRequirements(gpu->device, allocation->buffer, &needs);
+  VkMemoryAllocateFlagsInfo flags = {TYPE(MEMORY_ALLOCATE_FLAGS_INFO), .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+  TRY(allocate(gpu, needs, choices, &flags, &allocation->memory));
+  TRY(CALL(BindBufferMemory, gpu->device, allocation->buffer, allocation->memory, 0));
+  VkBufferDeviceAddressInfo address = {TYPE(BUFFER_DEVICE_ADDRESS_INFO), .buffer = allocation->buffer};
+  block->address = vk.GetBufferDeviceAddress(gpu->device, &address);
+  if (choices == device_local) return INGOT_OK;
+  return CALL(MapMemory, gpu->device, allocation->memory, 0, VK_WHOLE_SIZE, 0, (void **)&block->data);
+}
+
+ingot_status vulkan_block_create(Gpu *gpu, Block *block) {
+  Allocation *allocation;
+  TRY(ALLOCATE(allocation, 1));
+  block->handle = allocation;
+  ingot_status status = fill_block(gpu, block, allocation);
+  if (status) vulkan_block_destroy(gpu, block);
+  return status;
+}
+
+void vulkan_block_destroy(Gpu *gpu, Block *block) {
+  Allocation *allocation = block->handle;
+  vk.DestroyBuffer(gpu->device, allocation->buffer, NULL);
+  vk.FreeMemory(gpu->device, allocation->memory, NULL);
+  free(allocation);
+}
+
+static ingot_status fill_texture(Gpu *gpu, const ingot_image_info *info, Texture *texture) {
+  *texture = (Texture){.width = info->width, .height = info->height, .slices = info->slices};
+  VkFormat format = info->type == INGOT_FLOAT32 ? VK_FORMAT_R32G32B32A32_SFLOAT : VK_FORMAT_R16G16B16A16_SFLOAT;
+  VkImageCreateInfo image = {TYPE(IMAGE_CREATE_INFO),
+                             .imageType = VK_IMAGE_TYPE_2D,
+                             .format = format,
+                             .extent = {info->width, info->height, 1},
+                             .mipLevels = 1,
+                             .arrayLayers = info->slices,
+                             .samples = VK_SAMPLE_COUNT_1_BIT,
+                             .usage = VK_IMAGE_USAGE_STORAGE_BIT | VK_IMAGE_USAGE_SAMPLED_BIT |
+                                      VK_IMAGE_USAGE_TRANSFER_SRC_BIT | VK_IMAGE_USAGE_TRANSFER_DST_BIT};
+  TRY(CREATE(CreateImage, texture->image, gpu->device, &image));
+  VkMemoryRequirements needs;
+  vk.GetImageMemoryRequirements(gpu->device, texture->image, &needs);
+  TRY(allocate(gpu, needs, device_local, NULL, &texture->memory));
+  TRY(CALL(BindImageMemory, gpu->device, texture->image, texture->memory, 0));
+  VkImageViewCreateInfo view = {TYPE(IMAGE_VIEW_CREATE_INFO), .image = texture->image,
+                                .viewType = info->is_array ? VK_IMAGE_VIEW_TYPE_2D_ARRAY : VK_IMAGE_VIEW_TYPE_2D,
+                                .format = format, .subresourceRange = all_slices(texture)};
+  return CREATE(CreateImageView, texture->view, gpu->device, &view);
+}
+
+ingot_status vulkan_texture_create(Gpu *gpu, const ingot_image_info *info, Texture **texture) {
+  Texture *made;
+  TRY(ALLOCATE(made, 1));
+  ingot_status status = fill_texture(gpu, info, made);
+  if (status)
+    vulkan_texture_destroy(gpu, made);
+  else
+    *texture = made;
+  return status;
+}
+
+void vulkan_texture_destroy(Gpu *gpu, Texture *texture) {
+  vk.DestroyImageView(gpu->device, texture->view, NULL);
+  vk.DestroyImage(gpu->device, texture->image, NULL);
+  vk.FreeMemory(gpu->device, texture->memory, NULL);
+  free(texture);
+}
+
+ingot_status vulkan_stamps_create(Gpu *gpu, uint32_t count, Stamps **stamps) {
+  if (!gpu->physical->timestamp_bits) return fail(INGOT_ERROR_UNSUPPORTED, "the device has no timer");
+  Stamps *made;
+  TRY(ALLOCATE(made, 1));
+  made->count = count;
+  VkQueryPoolCreateInfo info = {TYPE(QUERY_POOL_CREATE_INFO), .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                .queryCount = count};
+  ingot_status status = CREATE(CreateQueryPool, made->pool, gpu->device, &info);
+  if (status)
+    free(made);
+  else
+    *stamps = made;
+  return status;
+}
+
+void vulkan_stamps_destroy(Gpu *gpu, Stamps *stamps) {
+  vk.DestroyQueryPool(gpu->device, stamps->pool, NULL);
+  free(stamps);
+}
+
+ingot_status vulkan_stamps_read(Gpu *gpu, Stamps *stamps, uint64_t *nanoseconds) {
+  TRY(CALL(GetQueryPoolResults, gpu->device, stamps->pool, 0, stamps->count, stamps->count * sizeof *nanoseconds,
+           nanoseconds, sizeof *nanoseconds, VK_QUERY_RESULT_64_BIT));
+  /* Ticks count from the first ever read: a double cannot hold a whole counter, and a narrow counter wraps. */
+  atomic_compare_exchange_strong(&gpu->first_tick, &(uint64_t){0}, nanoseconds[0]);
+  uint32_t unused_bits = 64 - gpu->physical->timestamp_bits;
+  for (uint32_t i = 0; i < stamps->count; i++) {
+    int64_t ticks = (int64_t)((nanoseconds[i] - gpu->first_tick) << unused_bits) >> unused_bits;
+    nanoseconds[i] = (uint64_t)(int64_t)((double)ticks * gpu->physical->timestamp_period);
+  }
+  return INGOT_OK;
+}

@@ -1,0 +1,200 @@
+/* What the files of the Vulkan back end share. */
+#ifndef INGOT_DEVICE_VULKAN_H
+#define INGOT_DEVICE_VULKAN_H
+
+#include "device/backend.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan_core.h>
+
+#define TYPE(name) .sType = VK_STRUCTURE_TYPE_##name
+
+/* loader.c */
+
+/* clang-format off */
+#define VULKAN_FUNCTIONS(X)                                                                                            \
+  X(AllocateCommandBuffers) X(AllocateDescriptorSets) X(AllocateMemory) X(BeginCommandBuffer) X(BindBufferMemory)      \
+  X(BindImageMemory) X(CmdBindDescriptorSets) X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdCopyBufferToImage)              \
+  X(CmdCopyImageToBuffer) X(CmdDispatch) X(CmdPipelineBarrier) X(CmdPushConstants) X(CmdResetQueryPool)                \
+  X(CmdWriteTimestamp) X(CreateBuffer) X(CreateCommandPool) X(CreateComputePipelines) X(CreateDebugUtilsMessengerEXT)  \
+  X(CreateDescriptorPool) X(CreateDescriptorSetLayout) X(CreateDevice) X(CreateImage) X(CreateImageView)               \
+  X(CreatePipelineCache) X(CreatePipelineLayout) X(CreateQueryPool) X(CreateSampler) X(CreateSemaphore)                \
+  X(CreateShaderModule) X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDebugUtilsMessengerEXT)                        \
+  X(DestroyDescriptorPool) X(DestroyDescriptorSetLayout) X(DestroyDevice) X(DestroyImage) X(DestroyImageView)          \
+  X(DestroyInstance) X(DestroyPipeline) X(DestroyPipelineCache) X(DestroyPipelineLayout) X(DestroyQueryPool)           \
+  X(DestroySampler) X(DestroySemaphore) X(DestroyShaderModule) X(EndCommandBuffer)                                     \
+  X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) X(FreeMemory) X(GetBufferDeviceAddress)            \
+  X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetImageMemoryRequirements) X(GetPhysicalDeviceFeatures2)         \
+  X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2)                  \
+  X(GetPhysicalDeviceQueueFamilyProperties) X(GetPipelineCacheData) X(GetQueryPoolResults) X(GetSemaphoreCounterValue) \
+  X(MapMemory) X(QueueSubmit) X(ResetCommandPool) X(ResetDescriptorPool) X(UpdateDescriptorSets) X(WaitSemaphores)
+/* clang-format on */
+
+/* The process's one instance, and the loader's functions. */
+extern struct Vulkan {
+  VkInstance instance;
+  VkDebugUtilsMessengerEXT messenger;
+  PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
+#define DECLARE(name) PFN_vk##name name;
+  VULKAN_FUNCTIONS(DECLARE)
+#undef DECLARE
+} vk;
+
+ingot_status vulkan_start(void);
+void vulkan_stop(void);
+
+/* Results that are not failures give INGOT_OK, or INGOT_TIMEOUT where they mean "not yet". */
+ingot_status vulkan_check(VkResult result, const char *call);
+#define CALL(function, ...) vulkan_check(vk.function(__VA_ARGS__), "vk" #function)
+
+/* Creates a handle. A call that fails may leave anything in its output, which must not be destroyed. */
+#define CREATE(function, handle, ...)                                                                                  \
+  __extension__({                                                                                                      \
+    ingot_status created_ = CALL(function, __VA_ARGS__, NULL, &(handle));                                              \
+    if (created_) (handle) = VK_NULL_HANDLE;                                                                           \
+    created_;                                                                                                          \
+  })
+
+/* adapter.c */
+
+/* A physical device, with the features and extensions to enable. It points into itself. */
+typedef struct Physical {
+  VkPhysicalDevice handle;
+  VkPhysicalDeviceFeatures2 features;
+  VkPhysicalDeviceVulkan11Features features11;
+  VkPhysicalDeviceVulkan12Features features12;
+  VkPhysicalDeviceSubgroupSizeControlFeatures size_control;
+  VkPhysicalDeviceMaintenance4Features maintenance4;
+  VkPhysicalDeviceShaderIntegerDotProductFeatures dot_product;
+#ifdef VK_KHR_cooperative_matrix
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
+#endif
+#ifdef VK_NV_cooperative_matrix2
+  VkPhysicalDeviceCooperativeMatrix2FeaturesNV matrix2;
+#endif
+#ifdef VK_KHR_shader_bfloat16
+  VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
+#endif
+  const char *extensions[8];
+  uint32_t extension_count;
+  VkPhysicalDeviceMemoryProperties memory;
+  uint32_t queue_family, timestamp_bits;
+  double timestamp_period;
+  bool pins_subgroups;
+} Physical;
+
+ingot_status vulkan_discover(Adapter *adapters, size_t capacity, size_t *count);
+
+/* The first of the `allowed` memory types that has the flags, or -1. */
+int memory_type(const Physical *physical, uint32_t allowed, VkMemoryPropertyFlags flags);
+
+enum {
+  MEMORY_MAPPED = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
+  MEMORY_CACHED = MEMORY_MAPPED | VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
+  MEMORY_UNIFIED = MEMORY_CACHED | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+};
+
+/* quirks.c */
+
+void apply_quirks(ingot_device_info *info, VkDriverId driver, uint32_t version);
+
+/* context.c */
+
+typedef struct Layout Layout;
+
+struct Gpu {
+  const Adapter *adapter;
+  const Physical *physical;
+  VkDevice device;
+  VkQueue queue;
+  VkSemaphore timeline; /* counts tickets */
+  VkSampler sampler;
+  _Atomic uint64_t first_tick;
+  pthread_mutex_t layout_lock;
+  Layout *layouts;
+};
+
+/* resource.c */
+
+typedef struct Allocation {
+  VkBuffer buffer;
+  VkDeviceMemory memory;
+} Allocation;
+
+struct Texture {
+  VkImage image;
+  VkImageView view;
+  VkDeviceMemory memory;
+  uint32_t width, height, slices;
+};
+
+struct Stamps {
+  VkQueryPool pool;
+  uint32_t count;
+};
+
+static inline VkBuffer buffer_of(const Resource *resource) { return ((Allocation *)resource->block->handle)->buffer; }
+
+static inline VkImageSubresourceRange all_slices(const Texture *texture) {
+  return (VkImageSubresourceRange){VK_IMAGE_ASPECT_COLOR_BIT, .levelCount = 1, .layerCount = texture->slices};
+}
+
+ingot_status vulkan_block_create(Gpu *gpu, Block *block);
+void vulkan_block_destroy(Gpu *gpu, Block *block);
+ingot_status vulkan_texture_create(Gpu *gpu, const ingot_image_info *info, Texture **texture);
+void vulkan_texture_destroy(Gpu *gpu, Texture *texture);
+ingot_status vulkan_stamps_create(Gpu *gpu, uint32_t count, Stamps **stamps);
+void vulkan_stamps_destroy(Gpu *gpu, Stamps *stamps);
+ingot_status vulkan_stamps_read(Gpu *gpu, Stamps *stamps, uint64_t *nanoseconds);
+
+/* descriptor.c */
+
+/* Kernels with the same bindings share a layout, which lives as long as the device. */
+struct Layout {
+  Layout *next;
+  VkDescriptorSetLayout set;
+  VkPipelineLayout pipeline;
+  uint32_t count;
+  VkDescriptorSetLayoutBinding bindings[MAX_BINDINGS];
+};
+
+ingot_status layout_find(Gpu *gpu, const ingot_kernel_info *info, const Layout **layout);
+void layouts_destroy(Gpu *gpu);
+
+/* The descriptor sets of one batch. All zeros is empty. */
+typedef struct Descriptors {
+  struct {
+    VkDescriptorPool *at;
+    size_t count, capacity;
+  } pools;
+  size_t pools_used;
+  uint32_t room; /* descriptors left in the last pool that is used */
+} Descriptors;
+
+ingot_status descriptors_write(Gpu *gpu, Descriptors *descriptors, const Layout *layout, const Resource *resources,
+                               VkDescriptorSet *set);
+ingot_status descriptors_reset(Gpu *gpu, Descriptors *descriptors);
+void descriptors_destroy(Gpu *gpu, Descriptors *descriptors);
+
+/* pipeline.c */
+
+struct Pipeline {
+  VkPipeline handle;
+  const Layout *layout;
+};
+
+ingot_status vulkan_pipeline_create(Gpu *gpu, const Program *program, Blob *saved, Pipeline **pipeline);
+void vulkan_pipeline_destroy(Gpu *gpu, Pipeline *pipeline);
+
+/* command.c */
+
+ingot_status vulkan_batch_create(Gpu *gpu, Batch **batch);
+void vulkan_batch_destroy(Gpu *gpu, Batch *batch);
+ingot_status vulkan_batch_begin(Gpu *gpu, Batch *batch, bool reusable);
+ingot_status vulkan_batch_add(Gpu *gpu, Batch *batch, const Operation *operation);
+ingot_status vulkan_batch_end(Gpu *gpu, Batch *batch);
+ingot_status vulkan_submit(Gpu *gpu, Batch *batch, uint64_t ticket);
+
+#endif
