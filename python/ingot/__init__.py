@@ -29,6 +29,7 @@ from ._errors import (
     OutOfMemory,
     Unsupported,
 )
+from ._kernel import Kernel, Launch, Layout, Operator
 from ._session import Dispatch, InferenceSession, ModelMetadata, NodeArg, RunStatistics
 from ._tensor import Tensor
 
@@ -50,9 +51,13 @@ __all__ = [
     "InferenceSession",
     "InvalidArgument",
     "InvalidModel",
+    "Kernel",
+    "Launch",
+    "Layout",
     "ModelMetadata",
     "NoDevice",
     "NodeArg",
+    "Operator",
     "OrtValue",
     "OutOfMemory",
     "RunOptions",

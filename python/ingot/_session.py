@@ -13,6 +13,7 @@ from ._binding import IOBinding, OrtValue
 from ._compat import PROVIDER, RunOptions, SessionOptions
 from ._device import DeviceLike, as_device
 from ._errors import InvalidArgument
+from ._kernel import Operator
 from ._tensor import Tensor
 from ._types import as_array, from_array, to_array, to_dtype, type_name
 
@@ -97,6 +98,7 @@ class InferenceSession:
         precision: Literal["model", "fp16"] = "model",
         plain: bool = False,
         data_dir: str | os.PathLike[str] | None = None,
+        operators: Sequence[Operator] = (),
         disabled_optimizers: object = None,
     ) -> None:
         if precision not in _PRECISIONS:
@@ -110,7 +112,9 @@ class InferenceSession:
         else:
             self._source = memoryview(path_or_bytes).tobytes() if type(path_or_bytes) is not bytes else path_or_bytes
         folder = None if data_dir is None else Path(data_dir).absolute()
-        self._keywords = {"device": device, "precision": precision, "plain": plain, "data_dir": folder}
+        self._keywords: dict[str, Any] = {"device": device, "precision": precision, "plain": plain, "data_dir": folder}
+        self._keywords["operators"] = list(operators)
+        self._operators = [operator._spec() for operator in operators]  # The library refers to these.
         self._handle, (inputs, defaults, outputs, metadata) = _native.load(
             self.device._handle,
             bytes(self._source),
@@ -118,6 +122,7 @@ class InferenceSession:
             bytes(folder or b""),
             _PRECISIONS.index(precision),
             plain,
+            self._operators,
         )
         self._inputs, self._defaults, self._outputs = ([_Port(*p) for p in ps] for ps in (inputs, defaults, outputs))
         self._ports = {port.name: port for port in self._inputs + self._defaults}
@@ -236,4 +241,4 @@ class InferenceSession:
         if isinstance(source, Path):
             keywords["data_dir"] = keywords["data_dir"] or source.parent
             source = source.read_bytes()
-        return functools.partial(InferenceSession, **keywords), (source, self._options)  # type: ignore[arg-type]
+        return functools.partial(InferenceSession, **keywords), (source, self._options)

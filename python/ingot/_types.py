@@ -95,9 +95,13 @@ def byte_count(number: int, shape: tuple[int, ...]) -> int:
     return (math.prod(shape) * bits + 7) // 8
 
 
+def is_torch(value: Any) -> bool:
+    return hasattr(value, "__torch_function__")
+
+
 def as_array(value: Any) -> Array:
     """A host array with the contents of a PyTorch tensor, of any DLPack producer or of anything that NumPy reads."""
-    if type(value).__module__.partition(".")[0] == "torch" or hasattr(value, "__torch_function__"):
+    if is_torch(value):
         return _from_torch(value)
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
@@ -112,3 +116,9 @@ def _from_torch(tensor: Any) -> Array:
         return np.asarray(tensor.numpy(force=True))
     # PyTorch hands NumPy no type of ml_dtypes, so the bits cross as integers.
     return _from_torch(tensor.detach().view(getattr(torch, f"int{8 * dtype.itemsize}"))).view(dtype)
+
+
+def to_torch(array: Array) -> Any:
+    import torch
+
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))

@@ -36,12 +36,18 @@ static PyObject *load(PyObject *module, PyObject *args) {
   ingot_model_options options = {0};
   const char *source;
   Py_ssize_t size;
+  PyObject *operator_list;
   int is_path, plain;
-  if (!PyArg_ParseTuple(args, "O&y#pyip", to_handle, &device, &source, &size, &is_path, &options.data_dir,
-                        &options.precision, &plain))
+  if (!PyArg_ParseTuple(args, "O&y#pyipO!", to_handle, &device, &source, &size, &is_path, &options.data_dir,
+                        &options.precision, &plain, &PyList_Type, &operator_list))
     return NULL;
   if (!*options.data_dir) options.data_dir = NULL;
   options.plain = plain;
+  options.operator_count = (size_t)PyList_Size(operator_list);
+  ingot_operator operators[options.operator_count + 1];
+  options.operators = operators;
+  for (size_t i = 0; i < options.operator_count; i++)
+    if (!to_operator(PyList_GetItem(operator_list, (Py_ssize_t)i), &operators[i])) return NULL;
   CALL(is_path ? ingot_model_load(device, source, &options, &model)
                : ingot_model_load_memory(device, source, (size_t)size, &options, &model));
   PyObject *info = from_model_info(ingot_model_describe(model));

@@ -7,19 +7,19 @@
 #include <ingot/ingot.h>
 #include <string.h>
 
-extern PyMethodDef device_functions[], model_functions[];
+extern PyMethodDef device_functions[], kernel_functions[], model_functions[];
 
 /* Set in a child that was forked after a driver had started, and so lacks the driver's threads. */
 extern bool forked;
 void watch_forks(void);
 extern unsigned long main_thread;
 
-/* Runs a statement without the GIL. Any call that may wait needs it, since the library's threads take the GIL to log.
+/* Makes a call without the GIL. Any call that may wait needs it, since the library's threads take the GIL to log.
  */
-#define UNLOCKED(statement)                                                                                            \
+#define UNLOCKED(call)                                                                                                 \
   do {                                                                                                                 \
     PyThreadState *thread_ = PyEval_SaveThread();                                                                      \
-    if (!forked) statement;                                                                                            \
+    if (!forked) (call);                                                                                               \
     PyEval_RestoreThread(thread_);                                                                                     \
   } while (0)
 
@@ -55,6 +55,9 @@ int to_tensor(PyObject *spec, void *tensor);
 
 /* Takes over `tensor`, and gives (type, shape, Memory), a list of those for a sequence, or None if it is absent. */
 PyObject *from_tensor(ingot_tensor *tensor);
+
+/* From (domain, name, kernel, plan, names of attributes), which must outlive the model. */
+int to_operator(PyObject *spec, ingot_operator *op);
 
 int memory_type_create(void);
 
