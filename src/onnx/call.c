@@ -32,6 +32,17 @@ Value input_of_rank(Call *c, size_t index, int rank) {
   return x;
 }
 
+Value *all_inputs(Call *c) {
+  Value *inputs = NEW(c->g->arena, Value, input_count(c));
+  for (size_t i = 0; i < input_count(c); i++) inputs[i] = input(c, i);
+  return inputs;
+}
+
+const OnnxValue *input_sequence(Call *c, size_t index) {
+  require(c, input_value(c, index)->kind == INGOT_TENSOR_SEQUENCE, "input %zu must be a sequence", index);
+  return input_value(c, index);
+}
+
 static Slot output_slot(const Call *c, size_t index) {
   return index < output_count(c) ? c->step->outputs.at[index] : SLOT_OMITTED_OUTPUT;
 }

@@ -39,6 +39,8 @@ const OnnxValue *input_value(Call *c, size_t index); /* all zeros if omitted */
 Value optional_input(Call *c, size_t index);         /* NULL if omitted */
 Value input(Call *c, size_t index);
 Value input_of_rank(Call *c, size_t index, int rank);
+Value *all_inputs(Call *c);
+const OnnxValue *input_sequence(Call *c, size_t index);
 
 OnnxValue *output_value(Call *c, size_t index);
 bool wants_output(const Call *c, size_t index);
@@ -91,8 +93,8 @@ Closure attr_graph(Call *c, const char *name, size_t inputs);
 /* Lowers the graph once. Both arrays have an entry for each of its inputs or outputs. */
 void run_graph(Call *c, Closure graph, const OnnxValue *inputs, OnnxValue *outputs);
 
-/* Counts work against MAX_STEPS. */
-void count_steps(Call *c, int64_t steps);
+/* Counts work against MAX_STEPS, and gives the total so far. */
+int64_t count_steps(Call *c, int64_t steps);
 
 /* The value in a slot, which for a constant is made on first use. */
 const OnnxValue *frame_value(Graph *g, Frame *frame, Slot slot);

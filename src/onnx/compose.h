@@ -7,8 +7,10 @@
 #include <math.h>
 
 /* The families of operators. Each table ends with an empty row. */
-extern const Operator elementwise_operators[], shape_operators[], generate_operators[], index_operators[],
-    reduce_operators[], normalize_operators[], product_operators[], pool_operators[], resize_operators[];
+extern const Operator algebra_operators[], attention_operators[], control_operators[], elementwise_operators[],
+    generate_operators[], index_operators[], normalize_operators[], pool_operators[], product_operators[],
+    quantize_operators[], random_operators[], recurrent_operators[], reduce_operators[], resize_operators[],
+    sample_operators[], select_operators[], sequence_operators[], shape_operators[], signal_operators[];
 
 /* Maps */
 
@@ -103,11 +105,26 @@ Value pad_axis(Call *c, Value x, int axis, int64_t before, int64_t after, Value 
 Value drop_axes(Call *c, Value x, unsigned axes); /* which have size 1 */
 Value stack(Call *c, const Value *parts, size_t count, int axis);
 
+/* `count` parts of the given sizes, or else of `each` with less in the last. They must cover the axis. */
+Value *split_along(Call *c, Value x, int axis, Ints sizes, int64_t each, size_t count);
+
 /* Lays a vector along the axis of a tensor of that rank, for broadcasting. Takes NULL too. */
 Value along(Call *c, Value vector, int axis, int rank);
 
 /* 0, 1, ... count - 1, laid along the axis. */
 Value positions(Call *c, ingot_type type, int64_t count, int axis, int rank);
+
+/* Indexing */
+
+/* Extends a row-major position, which may be NULL, by an index into one more axis. */
+Value descend(Call *c, Value position, int64_t size, Value index);
+
+/* `cache` with `update` in it from the place `starts` on, which is one number or one for each entry of the first axis.
+ */
+Value write_cache(Call *c, Value cache, Value update, int axis, Value starts, bool circular);
+
+/* For each of `limits`, how many elements of its row of `sorted` are no larger; a binary search. */
+Value count_at_most(Call *c, Value sorted, Value limits);
 
 /* The index as int32, counted from the front. Out of range, the run fails. */
 Value checked_index(Call *c, Value index, int64_t size);
@@ -150,6 +167,8 @@ Value lp_norm(Call *c, Value x, unsigned axes);
 /* Products and windows */
 
 Value matmul(Call *c, Value a, Value b); /* takes vectors too */
+Value transposed_if(Call *c, Value x, const char *flag);
+double attention_scale(Call *c, int64_t width); /* the node's, or else 1 / sqrt(width) */
 
 /* The node's strides, dilations and padding, for windows of `taps` over the axes of `shape` after the first two. */
 Window read_window(Call *c, const Shape *shape, Ints taps);
@@ -166,5 +185,13 @@ Value convolve(Call *c, Value x, Value weights);
 
 /* AveragePool, with the node's attributes. */
 Value average_pool(Call *c, Value x);
+
+/* Quantisation. A zero point may be NULL. */
+
+Value dequantize(Call *c, Value x, Value scale, Value zero); /* to float32 */
+Value integer_matmul(Call *c, Value a, Value a_zero, Value b, Value b_zero);
+
+/* The result of the graph in that attribute, which takes one tensor and gives one. */
+Value apply_graph(Call *c, const char *name, Value x);
 
 #endif

@@ -13,10 +13,9 @@ size_t ingot_operator_attribute(const ingot_operator_call *call, const char *nam
 static Value lower_custom(Call *c) {
   const ingot_operator *custom = c->step->custom;
   Arena *arena = c->g->arena;
-  Value *inputs = NEW(arena, Value, input_count(c)), *outputs = NEW(arena, Value, output_count(c));
+  Value *inputs = all_inputs(c), *outputs = NEW(arena, Value, output_count(c));
   ingot_tensor *given = NEW(arena, ingot_tensor, input_count(c)), *results = NEW(arena, ingot_tensor, output_count(c));
   for (size_t i = 0; i < input_count(c); i++) {
-    inputs[i] = input(c, i);
     given[i] = (ingot_tensor){.type = inputs[i]->type, .rank = inputs[i]->shape.rank};
     memcpy(given[i].shape, inputs[i]->shape.dim, (size_t)given[i].rank * sizeof(int64_t));
   }

@@ -82,7 +82,9 @@ static Value lower_one_hot(Call *c) {
 static Value lower_dropout(Call *c) {
   Value x = input(c, 0);
   set_output(c, 1, filled(c, c->opset < 10 ? x->type : INGOT_BOOL, &x->shape, 1));
-  require(c, !optional_input(c, 2) || !read_int(c, input(c, 2)), "training mode is not supported");
+  bool training = optional_input(c, 2) && read_int(c, input(c, 2));
+  if (training && (!optional_input(c, 1) || read_number(c, input(c, 1)) != 0))
+    call_refuse(c, "training is not supported");
   return x;
 }
 

@@ -30,8 +30,7 @@ Value checked_index(Call *c, Value index, int64_t size) {
   return cast(c, binary(c, OP_WRAP_INDEX, index, graph_integer(c->g, index->type, size)), INGOT_INT32);
 }
 
-/* Extends a row-major position by one more axis. */
-static Value descend(Call *c, Value position, int64_t size, Value index) {
+Value descend(Call *c, Value position, int64_t size, Value index) {
   checked_size(c, "size", size, 0);
   return position ? add(c, times(c, position, (double)size), index) : index;
 }
@@ -87,19 +86,23 @@ static Value lower_scatter_elements(Call *c) {
 }
 
 /* Each place of the cache looks up the update that lands on it, so this is a map. */
-static Value lower_tensor_scatter(Call *c) {
-  Value cache = input(c, 0), update = input(c, 1), starts = optional_input(c, 2);
-  int rank = rank_of(cache), axis = attr_axis(c, "axis", -2, rank);
-  int64_t size = cache->shape.dim[axis], count = size_of(c, update, axis);
+Value write_cache(Call *c, Value cache, Value update, int axis, Value starts, bool circular) {
+  int rank = rank_of(cache);
+  int64_t size = size_of(c, cache, axis), count = size_of(c, update, axis);
   require(c, count <= size && rank_of(update) == rank, "the update does not fit the cache");
   if (!count) return cache;
-  bool circular = attr_choice(c, "mode", CHOICES("linear", "circular"));
-  Value at = positions(c, INGOT_INT64, size, axis, rank);
-  if (starts && !circular) starts = cast(c, checked_index(c, starts, size - count + 1), INGOT_INT64);
-  at = subtract(c, at, along(c, starts ? starts : number(c, at, 0), 0, rank));
+  starts = circular ? cast(c, with(c, OP_MOD, starts, (double)size), INGOT_INT32)
+                    : checked_index(c, starts, size - count + 1);
+  Value at = subtract(c, positions(c, INGOT_INT32, size, axis, rank), along(c, starts, 0, rank));
   if (circular) at = with(c, OP_MOD, at, (double)size);
   Value taken = graph_take_along(c->g, update, axis, clamp(c, at, 0, (double)count - 1));
   return where(c, is_between(c, at, 0, (double)count - 1), taken, cache);
+}
+
+static Value lower_tensor_scatter(Call *c) {
+  Value cache = input(c, 0), starts = optional_input(c, 2) ? input(c, 2) : graph_integer(c->g, INGOT_INT32, 0);
+  return write_cache(c, cache, input(c, 1), attr_axis(c, "axis", -2, rank_of(cache)), starts,
+                     attr_choice(c, "mode", CHOICES("linear", "circular")));
 }
 
 static Value lower_reverse_sequence(Call *c) {

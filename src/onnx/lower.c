@@ -14,11 +14,11 @@ typedef struct Lowering {
   int64_t steps;
 } Lowering;
 
-void count_steps(Call *c, int64_t steps) {
+int64_t count_steps(Call *c, int64_t steps) {
   Lowering *l = c->g->lowering;
   if (steps > MAX_STEPS - l->steps)
     call_refuse(c, "the model unrolls into over %d steps, which is the limit", MAX_STEPS);
-  l->steps += steps;
+  return l->steps += steps;
 }
 
 static bool is_needed(const Frame *frame, const Step *step) {

@@ -1,6 +1,8 @@
 /* Matrix products and convolutions. */
 #include "onnx/compose.h"
 
+#include <string.h>
+
 Value matmul(Call *c, Value a, Value b) {
   if (rank_of(b) == 1) return graph_squeeze(c->g, matmul(c, a, unsqueeze(c, b, 1)), -1);
   if (rank_of(a) == 1) return graph_squeeze(c->g, matmul(c, unsqueeze(c, a, 0), b), -2);
@@ -9,7 +11,7 @@ Value matmul(Call *c, Value a, Value b) {
 
 static Value lower_matmul(Call *c) { return matmul(c, input(c, 0), input(c, 1)); }
 
-static Value transposed_if(Call *c, Value x, const char *flag) {
+Value transposed_if(Call *c, Value x, const char *flag) {
   return attr_int(c, flag, 0) && rank_of(x) > 1 ? transpose(c, x) : x;
 }
 
@@ -23,11 +25,24 @@ static Value lower_gemm(Call *c) {
   return bias && beta != 0 ? add(c, y, times(c, bias, beta)) : y;
 }
 
+static Value lower_fused_gemm(Call *c) {
+  double second = attr_float(c, "activation_beta", attr_float(c, "activation_gamma", NAN));
+  return activation(c, attr_string(c, "activation", "Affine"), lower_gemm(c), attr_float(c, "activation_alpha", NAN),
+                    second);
+}
+
 static Value lower_fused_matmul(Call *c) {
   Value a = input(c, 0), b = input(c, 1);
   if (attr_int(c, "transBatchA", 0)) a = move_axis(c, a, 0, -2);
   if (attr_int(c, "transBatchB", 0)) b = move_axis(c, b, 0, -2);
   return scaled_product(c, a, b);
+}
+
+static Value lower_grouped_matmul(Call *c) {
+  Value groups = input_of_rank(c, 2, 2), bias = optional_input(c, 3);
+  Value weights = graph_take(c->g, transposed_if(c, input_of_rank(c, 1, 3), "transB"), 0, groups);
+  Value y = graph_matmul(c->g, unsqueeze(c, unsqueeze(c, input_of_rank(c, 0, 2), 1), 1), weights);
+  return add_optional(c, graph_squeeze(c->g, y, 2), bias ? graph_take(c->g, bias, 0, groups) : NULL);
 }
 
 static void read_sizes(Call *c, const char *name, Ints given, size_t count, int64_t least, int64_t *sizes) {
@@ -80,6 +95,16 @@ Value convolve(Call *c, Value x, Value weights) {
 static Value add_bias(Call *c, Value y) { return add_optional(c, y, along(c, optional_input(c, 2), 1, rank_of(y))); }
 
 static Value lower_conv(Call *c) { return add_bias(c, convolve(c, input(c, 0), input(c, 1))); }
+
+static Value lower_fused_conv(Call *c) {
+  const Attribute *given = attribute(c, "activation_params");
+  double p[2] = {NAN, NAN};
+  for (size_t i = 0; given && given->floats && i < MIN(given->count, 2); i++) p[i] = given->floats[i];
+  Value y = add_optional(c, lower_conv(c), optional_input(c, 3));
+  const char *name = attr_string(c, "activation", NULL);
+  if (!name) return y;
+  return strcmp(name, "Clip") != 0 ? activation(c, name, y, p[0], p[1]) : clamp(c, y, p[0], p[1]);
+}
 
 /* Spreads the elements along an axis `gap` apart, with zeros between. */
 static Value dilate(Call *c, Value x, int axis, int64_t gap) {
@@ -148,6 +173,13 @@ static Value lower_conv_transpose(Call *c) {
 }
 
 const Operator product_operators[] = {
-    {"Conv", lower_conv},     {"ConvTranspose", lower_conv_transpose},       {"Gemm", lower_gemm},
-    {"MatMul", lower_matmul}, {MICROSOFT "FusedMatMul", lower_fused_matmul}, {0},
+    {"Conv", lower_conv},
+    {"ConvTranspose", lower_conv_transpose},
+    {"Gemm", lower_gemm},
+    {"GroupedMatMul", lower_grouped_matmul},
+    {"MatMul", lower_matmul},
+    {MICROSOFT "FusedConv", lower_fused_conv},
+    {MICROSOFT "FusedGemm", lower_fused_gemm},
+    {MICROSOFT "FusedMatMul", lower_fused_matmul},
+    {0},
 };

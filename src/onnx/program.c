@@ -113,6 +113,7 @@ static const Body *read_nested(Reader *r, Scope *scope, IngotPb__Attribute *attr
   if (!graph) reader_fail(r, "the graph in the attribute '%s' is damaged", attribute->name);
   reader_discard(&attribute->g);
   Body *body = NEW(r->arena, Body, 1);
+  body->ports = reader_ports(r, graph->output, graph->n_output);
   read_graph(r, &(Scope){scope, scope->function}, graph, body);
   return body;
 }

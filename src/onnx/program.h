@@ -69,7 +69,8 @@ typedef struct Step {
 
 struct Body {
   Slots inputs, outputs;
-  Step *steps; /* each after those that it reads */
+  const ingot_port *ports; /* the outputs as a nested graph declares them */
+  Step *steps;             /* each after those that it reads */
   size_t step_count;
 };
 

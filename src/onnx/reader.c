@@ -96,7 +96,7 @@ static ingot_port read_port(Reader *r, const IngotPb__Port *port) {
   return out;
 }
 
-static const ingot_port *read_ports(Reader *r, IngotPb__Port *const *ports, size_t count) {
+const ingot_port *reader_ports(Reader *r, IngotPb__Port *const *ports, size_t count) {
   ingot_port *out = NEW(r->arena, ingot_port, count);
   for (size_t i = 0; i < count; i++) out[i] = read_port(r, ports[i]);
   return out;
@@ -129,10 +129,10 @@ static void describe(Reader *r, const IngotPb__Model *file) {
     metadata[i] = (ingot_property){arena_string(arena, file->metadata_props[i]->key),
                                    arena_string(arena, file->metadata_props[i]->value)};
   r->model->info = (ingot_model_info){
-      .inputs = read_ports(r, graph->input, graph->n_input),
+      .inputs = reader_ports(r, graph->input, graph->n_input),
       .input_count = graph->n_input - default_count,
       .default_count = default_count,
-      .outputs = read_ports(r, graph->output, graph->n_output),
+      .outputs = reader_ports(r, graph->output, graph->n_output),
       .output_count = graph->n_output,
       .metadata = metadata,
       .metadata_count = file->n_metadata_props,

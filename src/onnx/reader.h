@@ -42,6 +42,8 @@ void *reader_unpack(Reader *r, const ProtobufCMessageDescriptor *descriptor, con
 /* Frees a large field of a message early. */
 void reader_discard(ProtobufCBinaryData *bytes);
 
+const ingot_port *reader_ports(Reader *r, IngotPb__Port *const *ports, size_t count);
+
 /* Refuses the tensor `name` unless Ingot has the type. */
 void reader_check_type(Reader *r, const char *name, ingot_type type);
 

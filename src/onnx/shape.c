@@ -96,20 +96,26 @@ static Value lower_concat(Call *c) {
   return count ? graph_concat(c->g, parts, count, axis) : input(c, 0);
 }
 
-static Value lower_split(Call *c) {
-  Value x = input(c, 0);
-  int axis = attr_axis(c, "axis", 0, rank_of(x));
-  Ints sizes = list_argument(c, 1, "split");
-  int64_t total = x->shape.dim[axis], parts = (int64_t)output_count(c), start = 0;
-  require(c, !sizes.count || sizes.count == output_count(c), "there are %zu sizes for %zu outputs", sizes.count,
-          output_count(c));
-  for (size_t i = 0; i < output_count(c); i++) {
-    int64_t size = sizes.count ? sizes.at[i] : MIN(ceil_div(total, parts), total - start);
+Value *split_along(Call *c, Value x, int axis, Ints sizes, int64_t each, size_t count) {
+  require(c, !sizes.count || sizes.count == count, "there are %zu sizes for %zu parts", sizes.count, count);
+  Value *parts = NEW(c->g->arena, Value, count);
+  int64_t total = size_of(c, x, axis), start = 0;
+  for (size_t i = 0; i < count; i++) {
+    int64_t size = sizes.count ? sizes.at[i] : MIN(each, total - start);
     require(c, size >= 0 && size <= total - start, "the sizes do not add up to %" PRId64, total);
-    set_output(c, i, slice(c, x, axis, start, size));
+    parts[i] = slice(c, x, axis, start, size);
     start += size;
   }
   require(c, start == total, "the sizes do not add up to %" PRId64, total);
+  return parts;
+}
+
+static Value lower_split(Call *c) {
+  Value x = input(c, 0);
+  int axis = attr_axis(c, "axis", 0, rank_of(x));
+  int64_t each = ceil_div(x->shape.dim[axis], (int64_t)output_count(c));
+  const Value *parts = split_along(c, x, axis, list_argument(c, 1, "split"), each, output_count(c));
+  for (size_t i = 0; i < output_count(c); i++) set_output(c, i, parts[i]);
   return NULL;
 }
 

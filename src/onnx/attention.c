@@ -1,0 +1,301 @@
+/* The attention operators and rotary embeddings. Heads are [batch, heads, time, width] throughout. */
+#include "onnx/compose.h"
+
+typedef enum Stage { SCALED, CAPPED, MASKED, NORMALISED, STAGE_COUNT } Stage;
+
+/* The optional members broadcast against the scores, [batch, heads, queries, keys]. */
+typedef struct Attention {
+  Value q, k, v;
+  Value bias, allowed; /* optional */
+  Value sink;          /* optional: a score that takes a share of the softmax and has no value */
+  bool may_be_empty;   /* a query may have no key left, and then gives zeros */
+  Value stages[STAGE_COUNT];
+} Attention;
+
+double attention_scale(Call *c, int64_t width) {
+  double scale = attr_float(c, "scale", 0);
+  return scale != 0 ? scale : 1 / sqrt((double)width);
+}
+
+static Value split_heads(Call *c, Value x, int64_t heads) {
+  require(c, rank_of(x) == 3, "the shape %s must be [batch, time, width]", shape_text(c->g, &x->shape));
+  return move_axis(c, split_axis(c, x, 2, heads), 2, 1);
+}
+
+static Value merge_heads(Call *c, Value x) { return merge_axes(c, move_axis(c, x, 1, 2), 2, 4); }
+
+/* Splits the axis of heads into [key heads, queries for each], along which keys and values broadcast. */
+static Value grouped(Call *c, const Attention *a, Value x) {
+  while (rank_of(x) < 4) x = unsqueeze(c, x, 0);
+  require(c, rank_of(x) == 4, "the shape %s has more than four axes", shape_text(c->g, &x->shape));
+  return split_axis(c, x, 1, x->shape.dim[1] == 1 ? 1 : size_of(c, a->k, 1));
+}
+
+static Value raw_scores(Call *c, const Attention *a) {
+  Value products = graph_matmul(c->g, grouped(c, a, a->q), transpose(c, grouped(c, a, a->k)));
+  return times(c, widen(c, products), attention_scale(c, size_of(c, a->q, -1)));
+}
+
+static Value weigh_values(Call *c, const Attention *a, Value weights) {
+  return merge_axes(c, graph_matmul(c->g, cast(c, weights, a->v->type), grouped(c, a, a->v)), 1, 3);
+}
+
+static Value attend(Call *c, Attention *a) {
+  double cap = attr_float(c, "softcap", 0);
+  Value x = a->stages[SCALED] = raw_scores(c, a);
+  a->stages[CAPPED] = x = cap > 0 ? times(c, unary(c, OP_TANH, times(c, x, 1 / cap)), cap) : x;
+  if (a->bias) x = add_optional(c, x, grouped(c, a, a->bias));
+  a->stages[MASKED] = x = keep_where(c, a->allowed ? grouped(c, a, a->allowed) : NULL, x, -INFINITY);
+  if (a->sink) {
+    Shape column = x->shape;
+    column.dim[4] = 1;
+    x = join(c, x, graph_expand(c->g, cast(c, grouped(c, a, a->sink), x->type), &column), 4);
+    x = slice(c, graph_softmax(c->g, x, 4), 4, 0, x->shape.dim[4] - 1);
+  } else {
+    x = graph_softmax(c->g, x, 4);
+  }
+  a->stages[NORMALISED] = x = a->may_be_empty ? where(c, unary(c, OP_IS_NAN, x), number(c, x, 0), x) : x;
+  return weigh_values(c, a, x);
+}
+
+static void show_stage(Call *c, const Attention *a, size_t output, int64_t stage) {
+  require(c, stage >= 0 && stage < STAGE_COUNT, "there is no stage %" PRId64 " of the scores", stage);
+  if (wants_output(c, output)) set_output(c, output, cast(c, merge_axes(c, a->stages[stage], 1, 3), a->q->type));
+}
+
+static Value key_positions(Call *c, const Attention *a) { return graph_iota(c->g, INGOT_INT32, size_of(c, a->k, 2)); }
+static Value per_entry(Call *c, Value counts) { return along(c, cast(c, counts, INGOT_INT32), 0, 4); }
+
+/* Lets query i, which stands at i + offset among the keys, see `left` and `right` keys around it; negative: all. */
+static void limit_reach(Call *c, Attention *a, Value offset, int64_t left, int64_t right) {
+  if (left < 0 && right < 0) return;
+  Value places = add_optional(c, positions(c, INGOT_INT32, size_of(c, a->q, 2), 0, 2), offset);
+  Value ahead = subtract(c, key_positions(c, a), places);
+  if (right >= 0) a->allowed = both(c, a->allowed, with(c, OP_LESS_EQUAL, ahead, (double)MIN(right, INT32_MAX)));
+  if (left >= 0) a->allowed = both(c, a->allowed, at_most(c, number(c, ahead, (double)-MIN(left, INT32_MAX)), ahead));
+}
+
+/* Puts the past before the keys and values, and gives its length. */
+static Value prepend_past(Call *c, Attention *a, Value keys, Value values) {
+  require(c, !keys == !values, "past keys and past values must come together");
+  if (!keys) return NULL;
+  a->k = join(c, keys, a->k, 2);
+  a->v = join(c, values, a->v, 2);
+  return graph_integer(c->g, INGOT_INT32, size_of(c, keys, 2));
+}
+
+static void refuse_features(Call *c, const char *const *attributes, size_t first_input) {
+  for (; *attributes; attributes++)
+    if (attr_int(c, *attributes, 0)) call_refuse(c, "'%s' is not supported", *attributes);
+  for (size_t i = first_input; i < input_count(c); i++)
+    if (optional_input(c, i)) call_refuse(c, "input %zu is not supported", i);
+}
+
+static Value heads_of(Call *c, size_t index, const char *count) {
+  Value x = input(c, index);
+  return rank_of(x) == 4 ? x : split_heads(c, x, attr_size(c, count, 0, 1));
+}
+
+static Value lower_attention(Call *c) {
+  Attention a = {heads_of(c, 0, "q_num_heads"), heads_of(c, 1, "kv_num_heads"), heads_of(c, 2, "kv_num_heads")};
+  Value mask = optional_input(c, 3), lengths = optional_input(c, 6);
+  Value offset = prepend_past(c, &a, optional_input(c, 4), optional_input(c, 5));
+  if (mask) {
+    bool selects = mask->type == INGOT_BOOL;
+    mask = selects ? mask : as_real(c, mask);
+    int64_t missing =
+        rank_of(mask) && (c->opset > 23 || size_of(c, mask, -1) > 1) ? a.k->shape.dim[2] - size_of(c, mask, -1) : 0;
+    *(selects ? &a.allowed : &a.bias) = missing > 0 ? pad_axis(c, mask, -1, 0, missing, lowest(c, mask->type)) : mask;
+  }
+  if (lengths) {
+    a.allowed = both(c, a.allowed, less(c, key_positions(c, &a), per_entry(c, lengths)));
+    offset = plus(c, per_entry(c, lengths), (double)-a.q->shape.dim[2]);
+  }
+  int64_t left = attr_int(c, "left_window_size", -1);
+  limit_reach(c, &a, offset, left, attr_int(c, "is_causal", 0) ? 0 : attr_int(c, "right_window_size", -1));
+  a.may_be_empty = mask || lengths || left >= 0;
+  Value y = attend(c, &a);
+  set_output(c, 1, a.k);
+  set_output(c, 2, a.v);
+  show_stage(c, &a, 3, attr_int(c, "qk_matmul_output_mode", SCALED));
+  return rank_of(input(c, 0)) == 4 ? y : merge_heads(c, y);
+}
+
+static Value modified(Call *c, const Attention *a, const char *name, Value x) {
+  return attribute(c, name) ? grouped(c, a, apply_graph(c, name, merge_axes(c, x, 1, 3))) : x;
+}
+
+static Value lower_flex_attention(Call *c) {
+  Attention a = {input_of_rank(c, 0, 4), input_of_rank(c, 1, 4), input_of_rank(c, 2, 4)};
+  Value scores = raw_scores(c, &a);
+  scores = modified(c, &a, "score_mod", cast(c, scores, attr_type(c, "softmax_precision", scores->type)));
+  return weigh_values(c, &a, modified(c, &a, "prob_mod", graph_softmax(c->g, scores, 4)));
+}
+
+/* Rotary embeddings */
+
+/* Turns pairs among the first elements of each head. The tables broadcast against [batch, heads, time, pairs]. */
+static Value rotate(Call *c, Value x, Value cosines, Value sines, bool interleaved) {
+  int64_t half = size_of(c, cosines, -1), rest = size_of(c, x, -1) - 2 * half;
+  int axis = interleaved ? -1 : -2;
+  Value pairs = split_axis(c, widen(c, slice(c, x, -1, 0, 2 * half)), -1, interleaved ? half : 2);
+  Value signs = plus(c, times(c, positions(c, pairs->type, 2, axis, 2), 2), -1);
+  Value crossed = scale_optional(c, multiply(c, reverse(c, pairs, axis), signs), unsqueeze(c, sines, axis));
+  Value y =
+      cast(c, merge_axes(c, add(c, scale_optional(c, pairs, unsqueeze(c, cosines, axis)), crossed), 3, 5), x->type);
+  return rest ? join(c, y, slice(c, x, -1, 2 * half, rest), -1) : y;
+}
+
+/* The rows of a table for `places` [batch, time], or the table itself without them. */
+static Value table_rows(Call *c, size_t index, Value places) {
+  Value table = input(c, index);
+  int64_t width = attr_size(c, "rotary_embedding_dim", 0, 0);
+  if (width) table = slice(c, table, -1, 0, width / 2);
+  return unsqueeze(c, places ? graph_take(c->g, table, 0, places) : table, 1);
+}
+
+static Value embed_rotary(Call *c, int64_t heads, size_t tables, Value places) {
+  Value given = input(c, 0), x = rank_of(given) == 4 ? given : split_heads(c, given, heads);
+  x = rotate(c, x, table_rows(c, tables, places), table_rows(c, tables + 1, places), attr_int(c, "interleaved", 0));
+  return rank_of(given) == 4 ? x : merge_heads(c, x);
+}
+
+static Value lower_rotary(Call *c) { return embed_rotary(c, attr_size(c, "num_heads", 0, 0), 1, optional_input(c, 3)); }
+
+/* The places [batch or 1, time] of consecutive tokens. */
+static Value places_from(Call *c, Value starts, int64_t time) {
+  return add(c, along(c, starts, 0, 2), graph_iota(c->g, starts->type, time));
+}
+
+static Value lower_microsoft_rotary(Call *c) {
+  refuse_features(c, CHOICES("is_packed_batching"), 4);
+  Value x = input(c, 0), places = input(c, 1);
+  int64_t heads = attr_size(c, "num_heads", 0, 0);
+  if (!heads && rank_of(x) != 4) heads = exact_quotient(c, size_of(c, x, -1), 2 * size_of(c, input(c, 2), -1));
+  return embed_rotary(c, heads, 2, rank_of(places) < 2 ? places_from(c, places, size_of(c, x, -2)) : places);
+}
+
+/* ONNX Runtime's fused operators */
+
+/* Padding comes as ones and zeros for each key, or as each entry's end and then perhaps its start. */
+static Value unpadded_keys(Call *c, const Attention *a, Value mask) {
+  int64_t batch = a->q->shape.dim[0], queries = a->q->shape.dim[2], keys = a->k->shape.dim[2];
+  if (rank_of(mask) > 1) {
+    if (rank_of(mask) == 4) mask = slice(c, slice(c, mask, 3, 0, keys), 2, keys - queries, queries);
+    while (rank_of(mask) < 4) mask = unsqueeze(c, mask, 1);
+    return less(c, number(c, mask, 0), mask);
+  }
+  Value kept = less(c, key_positions(c, a), per_entry(c, slice(c, mask, 0, 0, batch)));
+  if (tensor_count(mask) != 2 * batch) return kept;
+  return both(c, kept, at_most(c, per_entry(c, slice(c, mask, 0, batch, batch)), key_positions(c, a)));
+}
+
+static Value attend_padded(Call *c, Attention *a, Value mask, Value offset) {
+  if (mask) {
+    Value zero = graph_number(c->g, INGOT_FLOAT32, 0);
+    a->bias = add_optional(
+        c, keep_where(c, unpadded_keys(c, a, mask), zero, attr_float(c, "mask_filter_value", -10000)), a->bias);
+  }
+  limit_reach(c, a, offset, -1, attr_int(c, "unidirectional", 0) ? 0 : -1);
+  return merge_heads(c, attend(c, a));
+}
+
+/* Self-attention over queries, keys and values that lie side by side. */
+static Value attend_projected(Call *c, Value projected, Value mask, Value past, Value bias) {
+  Value *parts = split_along(c, projected, -1, attr_ints(c, "qkv_hidden_sizes"), size_of(c, projected, -1) / 3, 3);
+  int64_t heads = attr_size(c, "num_heads", 0, 1);
+  Attention a = {split_heads(c, parts[0], heads), split_heads(c, parts[1], heads), split_heads(c, parts[2], heads),
+                 bias};
+  Value offset = past ? prepend_past(c, &a, pick(c, past, 0, 0), pick(c, past, 0, 1)) : NULL;
+  if (wants_output(c, 1)) set_output(c, 1, stack(c, (Value[]){a.k, a.v}, 2, 0));
+  return attend_padded(c, &a, mask, offset);
+}
+
+static Value lower_microsoft_attention(Call *c) {
+  refuse_features(c, CHOICES("do_rotary", "past_present_share_buffer"), 6);
+  Value projected = add_optional(c, matmul(c, input(c, 0), input(c, 1)), optional_input(c, 2));
+  return attend_projected(c, projected, optional_input(c, 3), optional_input(c, 4), optional_input(c, 5));
+}
+
+static Value lower_quantized_attention(Call *c) {
+  refuse_features(c, CHOICES("do_rotary", "past_present_share_buffer"), 9);
+  Value sums = integer_matmul(c, input(c, 0), optional_input(c, 6), input(c, 1), optional_input(c, 7));
+  Value projected = cast(c, dequantize(c, sums, multiply(c, input(c, 3), input(c, 4)), NULL), input(c, 3)->type);
+  return attend_projected(c, add(c, projected, input(c, 2)), optional_input(c, 5), optional_input(c, 8), NULL);
+}
+
+static Value lower_multi_head_attention(Call *c) {
+  refuse_features(c, (const char *const[]){NULL}, 8);
+  Value bias = optional_input(c, 3), parts[3];
+  int64_t heads = attr_size(c, "num_heads", 0, 1), start = 0;
+  int packed = rank_of(input(c, 0)) == 5 ? 0 : rank_of(input(c, 1)) == 5 ? 1 : 3; /* the input that holds the rest */
+  for (int i = 0; i < 3; i++) {
+    Value x = i < packed ? input(c, (size_t)i) : merge_axes(c, pick(c, input(c, (size_t)packed), 3, i - packed), 2, 4);
+    int64_t width = size_of(c, x, -1);
+    parts[i] =
+        rank_of(x) == 4 ? x : split_heads(c, add_optional(c, x, bias ? slice(c, bias, 0, start, width) : NULL), heads);
+    start += width;
+  }
+  Attention a = {parts[0], parts[1], parts[2], optional_input(c, 5)};
+  Value y = attend_padded(c, &a, optional_input(c, 4), prepend_past(c, &a, optional_input(c, 6), optional_input(c, 7)));
+  set_output(c, 1, a.k);
+  set_output(c, 2, a.v);
+  show_stage(c, &a, 3, MASKED);
+  return y;
+}
+
+/* The cache grows to `total` places if it has fewer, and each entry's new tokens follow its own past. */
+static Value extend_cache(Call *c, Value past, Value fresh, Value starts, int64_t total) {
+  if (!past || !size_of(c, past, 2)) return pad_axis(c, fresh, 2, 0, MAX(total - fresh->shape.dim[2], 0), NULL);
+  if (past->type != fresh->type) call_refuse(c, "a quantised cache is not supported");
+  return write_cache(c, pad_axis(c, past, 2, 0, MAX(total - past->shape.dim[2], 0), NULL), fresh, 2, starts, false);
+}
+
+static Value lower_group_query_attention(Call *c) {
+  refuse_features(c, CHOICES("sliding_window_cache", "kv_cache_bit_width"), 12);
+  int64_t heads = attr_size(c, "num_heads", 0, 1), key_heads = attr_size(c, "kv_num_heads", 0, 1);
+  Attention a = {.bias = optional_input(c, 10), .sink = along(c, optional_input(c, 11), 1, 4)};
+  if (optional_input(c, 1)) {
+    a.q = heads_of(c, 0, "num_heads"), a.k = heads_of(c, 1, "kv_num_heads"), a.v = heads_of(c, 2, "kv_num_heads");
+  } else {
+    Value all = split_heads(c, input(c, 0), heads + 2 * key_heads);
+    a.q = slice(c, all, 1, 0, heads), a.k = slice(c, all, 1, heads, key_heads),
+    a.v = slice(c, all, 1, heads + key_heads, key_heads);
+  }
+  int64_t time = a.q->shape.dim[2], total = checked_size(c, "total_sequence_length", read_int(c, input(c, 6)), time);
+  Value lengths = plus(c, flatten(c, input(c, 5)), 1);
+  Value starts =
+      time == total ? number(c, lengths, 0) : plus(c, lengths, (double)-time); /* a prompt is padded at its end */
+  if (attr_int(c, "do_rotary", 0)) {
+    Value places = optional_input(c, 9) ? input(c, 9) : places_from(c, starts, time);
+    Value cosines = table_rows(c, 7, places), sines = table_rows(c, 8, places);
+    a.q = rotate(c, a.q, cosines, sines, attr_int(c, "rotary_interleaved", 0));
+    a.k = rotate(c, a.k, cosines, sines, attr_int(c, "rotary_interleaved", 0));
+  }
+  set_output(c, 1, a.k = extend_cache(c, optional_input(c, 3), a.k, starts, total));
+  set_output(c, 2, a.v = extend_cache(c, optional_input(c, 4), a.v, starts, total));
+  a.k = slice(c, a.k, 2, 0, total);
+  a.v = slice(c, a.v, 2, 0, total);
+  if (a.bias) a.bias = slice(c, a.bias, -1, 0, total);
+  if (!a.sink && attr_int(c, "smooth_softmax", 0) > 0) a.sink = number(c, a.q, 0);
+
+  int64_t window = attr_int(c, "local_window_size", -1);
+  a.allowed = less(c, key_positions(c, &a), per_entry(c, lengths));
+  a.may_be_empty = window > 0;
+  limit_reach(c, &a, per_entry(c, starts), window > 0 ? window - 1 : -1, attr_int(c, "causal", 1) ? 0 : -1);
+  Value y = merge_heads(c, attend(c, &a));
+  show_stage(c, &a, 3, attr_int(c, "qk_output", 0) == 2 ? NORMALISED : MASKED);
+  return y;
+}
+
+const Operator attention_operators[] = {
+    {"Attention", lower_attention},
+    {"RotaryEmbedding", lower_rotary},
+    {"ai.onnx.preview:FlexAttention", lower_flex_attention},
+    {MICROSOFT "Attention", lower_microsoft_attention},
+    {MICROSOFT "GroupQueryAttention", lower_group_query_attention},
+    {MICROSOFT "MultiHeadAttention", lower_multi_head_attention},
+    {MICROSOFT "QAttention", lower_quantized_attention},
+    {MICROSOFT "RotaryEmbedding", lower_microsoft_rotary},
+    {0},
+};

@@ -1,0 +1,324 @@
+/* Quantised operators. Dequantisation is a map, so a weight stays quantised in memory and is expanded as it is read. */
+#include "onnx/compose.h"
+
+static Value centred(Call *c, Value x, Value zero, ingot_type type) {
+  return zero ? subtract(c, cast(c, x, type), cast(c, zero, type)) : cast(c, x, type);
+}
+
+Value dequantize(Call *c, Value x, Value scale, Value zero) {
+  return scale_optional(c, centred(c, x, zero, INGOT_FLOAT32), scale);
+}
+
+/* From steps of the scale to the stored type. */
+static Value store_steps(Call *c, Value steps, Value zero, ingot_type type) {
+  if (type_is_integer(type)) return round_into(c, add_optional(c, unary(c, OP_ROUND, steps), zero), type);
+  steps = add_optional(c, steps, zero);
+  return attr_int(c, "saturate", 1) ? cast_saturating(c, steps, type) : cast(c, steps, type);
+}
+
+/* The operands of an operator with a scale and a zero point, shaped to broadcast against each other. */
+typedef struct Scaled {
+  Value x, scale, zero;
+} Scaled;
+
+/* Where the scales are for blocks, `x` gains an axis for the places within a block, or else they are looked up. */
+static Scaled align_scales(Call *c, Scaled s, int64_t given_axis, int64_t block) {
+  int rank = rank_of(s.x);
+  if (tensor_count(s.scale) == 1 && (!s.zero || tensor_count(s.zero) == 1))
+    return (Scaled){s.x, reshape(c, s.scale, SCALAR_SHAPE), s.zero ? reshape(c, s.zero, SCALAR_SHAPE) : NULL};
+  int axis = graph_axis(c->g, rank == 1 ? 0 : given_axis, rank);
+  if (!block) return (Scaled){s.x, along(c, s.scale, axis, rank), along(c, s.zero, axis, rank)};
+  int64_t size = s.x->shape.dim[axis];
+  require(c, rank_of(s.scale) == rank && s.scale->shape.dim[axis] == ceil_div(size, block),
+          "the scales %s do not fit blocks of %" PRId64, shape_text(c->g, &s.scale->shape), block);
+  if (size && size % block == 0)
+    return (Scaled){split_axis(c, s.x, axis, size / block), unsqueeze(c, s.scale, axis + 1),
+                    s.zero ? unsqueeze(c, s.zero, axis + 1) : NULL};
+  Value blocks = with(c, OP_DIV, graph_iota(c->g, INGOT_INT32, size), (double)block);
+  return (Scaled){s.x, graph_take(c->g, s.scale, axis, blocks), s.zero ? graph_take(c->g, s.zero, axis, blocks) : NULL};
+}
+
+static Scaled scaled_input(Call *c, size_t index) {
+  return (Scaled){input(c, index), input(c, index + 1), optional_input(c, index + 2)};
+}
+
+static Scaled linear_operands(Call *c) {
+  return align_scales(c, scaled_input(c, 0), attr_int(c, "axis", 1), attr_size(c, "block_size", 0, 0));
+}
+
+static Value lower_quantize(Call *c) {
+  Scaled s = linear_operands(c);
+  ingot_type precision = attr_type(c, "precision", s.scale->type == INGOT_FLOAT8_E8M0 ? INGOT_FLOAT32 : s.scale->type);
+  Value steps = as_real(c, cast(c, divide(c, as_real(c, s.x), cast(c, s.scale, as_real(c, s.x)->type)), precision));
+  Value y = store_steps(c, steps, s.zero, s.zero ? s.zero->type : attr_type(c, "output_dtype", INGOT_UINT8));
+  return reshape(c, y, &input(c, 0)->shape);
+}
+
+static Value lower_dequantize(Call *c) {
+  Scaled s = linear_operands(c);
+  Value y = cast(c, dequantize(c, s.x, s.scale, s.zero), attr_type(c, "output_dtype", s.scale->type));
+  return reshape(c, y, &input(c, 0)->shape);
+}
+
+/* To uint8, over the range of the values and zero. */
+static Scaled quantize_dynamically(Call *c, Value x) {
+  unsigned axes = axes_between(0, rank_of(x));
+  Value low = with(c, OP_MIN, drop_axes(c, graph_reduce(c->g, OP_MIN, x, axes), axes), 0);
+  Value high = with(c, OP_MAX, drop_axes(c, graph_reduce(c->g, OP_MAX, x, axes), axes), 0);
+  Value scale = where(c, equal(c, low, high), number(c, x, 1), with(c, OP_DIV, subtract(c, high, low), 255));
+  Value zero = round_into(c, unary(c, OP_NEG, divide(c, low, scale)), INGOT_UINT8);
+  return (Scaled){store_steps(c, divide(c, x, scale), zero, INGOT_UINT8), scale, zero};
+}
+
+static Value lower_dynamic_quantize(Call *c) {
+  Scaled s = quantize_dynamically(c, input(c, 0));
+  set_output(c, 1, s.scale);
+  set_output(c, 2, s.zero);
+  return s.x;
+}
+
+/* Integer products */
+
+/* A vector that goes with the left operand has an entry for each row. */
+static Value per_row(Call *c, Value x) {
+  return x && tensor_count(x) == 1 ? reshape(c, x, SCALAR_SHAPE) : x && rank_of(x) == 1 ? along(c, x, 0, 2) : x;
+}
+
+Value integer_matmul(Call *c, Value a, Value a_zero, Value b, Value b_zero) {
+  return matmul(c, centred(c, a, per_row(c, a_zero), INGOT_INT32), centred(c, b, b_zero, INGOT_INT32));
+}
+
+static Value integer_conv(Call *c, Value x, Value x_zero, Value weights, Value weights_zero) {
+  return convolve(c, centred(c, x, x_zero, INGOT_INT32),
+                  centred(c, weights, along(c, weights_zero, 0, rank_of(weights)), INGOT_INT32));
+}
+
+static Value lower_matmul_integer(Call *c) {
+  return integer_matmul(c, input(c, 0), optional_input(c, 2), input(c, 1), optional_input(c, 3));
+}
+
+static Value lower_conv_integer(Call *c) {
+  return integer_conv(c, input(c, 0), optional_input(c, 2), input(c, 1), optional_input(c, 3));
+}
+
+/* The real value of one step of a product's sums. */
+static Value product_scale(Call *c, Scaled a, Scaled b) {
+  return scale_optional(c, widen(c, per_row(c, a.scale)), b.scale);
+}
+
+/* From integer sums to the output, whose scale and zero point are the inputs at `index`. */
+static Value requantize_sums(Call *c, Value sums, Value scale, size_t index) {
+  Value zero = input(c, index + 1), ratio = divide(c, scale, widen(c, input(c, index)));
+  return store_steps(c, dequantize(c, sums, ratio, NULL), zero, zero->type);
+}
+
+static Value lower_qlinear_matmul(Call *c) {
+  Scaled a = scaled_input(c, 0), b = scaled_input(c, 3);
+  if (type_is_float(a.x->type)) call_refuse(c, "8-bit floats are not supported here");
+  return requantize_sums(c, integer_matmul(c, a.x, a.zero, b.x, b.zero), product_scale(c, a, b), 6);
+}
+
+static Value lower_qlinear_conv(Call *c) {
+  Scaled x = scaled_input(c, 0), w = scaled_input(c, 3);
+  int rank = rank_of(x.x);
+  Value sums = add_optional(c, integer_conv(c, x.x, x.zero, w.x, w.zero), along(c, optional_input(c, 8), 1, rank));
+  return requantize_sums(c, sums, along(c, product_scale(c, x, w), 1, rank), 6);
+}
+
+static Value lower_qgemm(Call *c) {
+  Scaled a = scaled_input(c, 0), b = scaled_input(c, 3);
+  Value sums = integer_matmul(c, transposed_if(c, a.x, "transA"), a.zero, transposed_if(c, b.x, "transB"), b.zero);
+  Value scale = times(c, product_scale(c, a, b), attr_float(c, "alpha", 1));
+  sums = add_optional(c, sums, optional_input(c, 6));
+  return optional_input(c, 7) ? requantize_sums(c, sums, scale, 7) : dequantize(c, sums, scale, NULL);
+}
+
+static Value real_product(Call *c, Scaled a, Scaled b, Value bias) {
+  Value y = dequantize(c, integer_matmul(c, a.x, a.zero, b.x, b.zero), product_scale(c, a, b), NULL);
+  return cast(c, add_optional(c, y, bias), b.scale->type);
+}
+
+static Value lower_matmul_integer_to_float(Call *c) {
+  return real_product(c, (Scaled){input(c, 0), input(c, 2), optional_input(c, 4)},
+                      (Scaled){input(c, 1), input(c, 3), optional_input(c, 5)}, optional_input(c, 6));
+}
+
+static Value lower_dynamic_quantize_matmul(Call *c) {
+  return real_product(c, quantize_dynamically(c, input(c, 0)), scaled_input(c, 1), optional_input(c, 4));
+}
+
+/* Operators between a dequantisation and a quantisation */
+
+static Value real_input(Call *c, size_t index) {
+  Scaled s = align_scales(c, scaled_input(c, index), 1, 0);
+  return dequantize(c, s.x, s.scale, s.zero);
+}
+
+/* The output's scale and zero point are the inputs at `index`, and its type is that of the input `like`. */
+static Value quantized_output(Call *c, Value y, size_t index, size_t like) {
+  Scaled s = align_scales(c, (Scaled){y, input(c, index), optional_input(c, index + 1)}, 1, 0);
+  return store_steps(c, divide(c, y, s.scale), s.zero, input(c, like)->type);
+}
+
+static Value lower_qlinear_binary(Call *c) {
+  return quantized_output(c, binary(c, c->variant, real_input(c, 0), real_input(c, 3)), 6, 0);
+}
+
+enum { SIGMOID, LEAKY_RELU, SOFTMAX, AVERAGE_POOL, GLOBAL_AVERAGE_POOL };
+
+static Value lower_qlinear_unary(Call *c) {
+  bool channels_last = attr_int(c, "channels_last", 0);
+  Value x = channels_last ? move_axis(c, real_input(c, 0), -1, 1) : real_input(c, 0);
+  switch (c->variant) {
+  case SIGMOID: x = unary(c, OP_SIGMOID, x); break;
+  case LEAKY_RELU: x = activation(c, "LeakyRelu", x, attr_float(c, "alpha", NAN), NAN); break;
+  case AVERAGE_POOL: x = average_pool(c, x); break;
+  case GLOBAL_AVERAGE_POOL: x = graph_mean(c->g, x, axes_between(2, rank_of(x))); break;
+  default: {
+    int axis = attr_axis(c, "axis", -1, rank_of(x)), end = attr_int(c, "opset", 13) < 13 ? rank_of(x) : axis + 1;
+    x = reshape(c, graph_softmax(c->g, merge_axes(c, x, axis, end), axis), &x->shape);
+  }
+  }
+  return quantized_output(c, channels_last ? move_axis(c, x, 1, -1) : x, 3, 0);
+}
+
+static Value lower_qlinear_where(Call *c) {
+  return quantized_output(c, where(c, input(c, 0), real_input(c, 1), real_input(c, 4)), 7, 1);
+}
+
+static Value lower_qlinear_concat(Call *c) {
+  size_t count = MAX(input_count(c) / 3, 1);
+  Value *parts = NEW(c->g->arena, Value, count);
+  for (size_t i = 0; i < count; i++) parts[i] = quantized_output(c, real_input(c, 2 + 3 * i), 0, 2);
+  return graph_concat(c->g, parts, count, attr_axis(c, "axis", 0, rank_of(parts[0])));
+}
+
+/* Fields of bits */
+
+/* Cuts each word of the last axis into `count` fields, the lowest first. */
+static Value unpack_fields(Call *c, Value words, int64_t bits, int64_t count) {
+  if (count == 1) return words;
+  Value shifts = times(c, graph_iota(c->g, words->type, count), (double)bits);
+  Value fields = with(c, OP_AND, binary(c, OP_SHIFT_RIGHT, unsqueeze(c, words, -1), shifts), ldexp(1, (int)bits) - 1);
+  return merge_axes(c, fields, rank_of(words) - 1, rank_of(words) + 1);
+}
+
+static int64_t code_bits(Call *c) {
+  int64_t bits = attr_int(c, "bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8) call_refuse(c, "codes of %" PRId64 " bits are not supported", bits);
+  return bits;
+}
+
+static Value unpack_codes(Call *c, Value bytes) { return unpack_fields(c, bytes, code_bits(c), 8 / code_bits(c)); }
+
+/* The zero points of packed codes, one for each of `scales`. They are packed too, and by default in the middle. */
+static Value block_zeros(Call *c, Value given, Value scales) {
+  if (!given) return graph_expand(c->g, number(c, scales, 1 << (code_bits(c) - 1)), &scales->shape);
+  if (given->type != INGOT_UINT8) return reshape(c, given, &scales->shape);
+  Shape packed = scales->shape;
+  packed.dim[packed.rank - 1] = ceil_div(size_of(c, scales, -1) * code_bits(c), 8);
+  return slice(c, unpack_codes(c, reshape(c, given, &packed)), -1, 0, size_of(c, scales, -1));
+}
+
+static Value lower_matmul_nbits(Call *c) {
+  if (attr_int(c, "weight_prepacked", 0)) call_refuse(c, "weights packed for one kind of GPU are not supported");
+  Value a = input(c, 0), groups = optional_input(c, 4);
+  int64_t n = attr_size(c, "N", 0, 1), k = attr_size(c, "K", 0, 1), block = attr_size(c, "block_size", 0, 1);
+  Value scales = reshape(c, input(c, 2), SHAPE(n, ceil_div(k, block))),
+        zeros = block_zeros(c, optional_input(c, 3), scales);
+  Value codes = unpack_codes(c, split_axis(c, flatten(c, input(c, 1)), 0, n));
+  Scaled s = groups ? (Scaled){slice(c, codes, 1, 0, size_of(c, groups, 0)), graph_take(c->g, scales, 1, groups),
+                               graph_take(c->g, zeros, 1, groups)}
+                    : align_scales(c, (Scaled){codes, scales, zeros}, 1, block);
+  Value weights = cast(c, dequantize(c, s.x, s.scale, s.zero), a->type);
+  weights = slice(c, merge_axes(c, weights, 1, rank_of(weights)), 1, 0, k);
+  return add_optional(c, matmul(c, a, transpose(c, weights)), optional_input(c, 5));
+}
+
+static Value lower_gather_block_quantized(Call *c) {
+  Scaled s = {input(c, 0), input(c, 2), optional_input(c, 3)};
+  if (s.x->type == INGOT_UINT8) s = (Scaled){unpack_codes(c, s.x), s.scale, block_zeros(c, s.zero, s.scale)};
+  Shape shape = s.x->shape;
+  s = align_scales(c, s, attr_int(c, "quantize_axis", 1), attr_size(c, "block_size", 128, 1));
+  Value table = reshape(c, cast(c, dequantize(c, s.x, s.scale, s.zero), s.scale->type), &shape);
+  return graph_take(c->g, table, attr_axis(c, "gather_axis", 0, shape.rank), input(c, 1));
+}
+
+/* Groups of digits in a radix, each group stored as one number of `width` bits. */
+typedef struct Packing {
+  int64_t digits, width;
+  Value radix, places; /* the value of each digit's place */
+} Packing;
+
+static Packing read_packing(Call *c) {
+  int64_t bits = attr_size(c, "bits", 0, 0), places[64] = {1};
+  require(c, bits <= 8, "'bits' must be at most 8");
+  int64_t radix = bits ? 1 << bits : attr_size(c, "radix", 0, 2), digits = attr_size(c, "group_size", 1, 1);
+  for (int64_t i = 0; i < digits; i++)
+    require(c, !__builtin_mul_overflow(places[i], radix, &places[i + 1]), "a group does not fit 63 bits");
+  return (Packing){digits, 64 - __builtin_clzll((uint64_t)places[digits] - 1), graph_integer(c->g, INGOT_INT64, radix),
+                   graph_constant(c->g, INGOT_INT64, SHAPE(digits), places)};
+}
+
+/* Makes one number of each run of the last axis, as long as `places`, with zeros to fill the last. */
+static Value combine_digits(Call *c, Value digits, Value places) {
+  int64_t size = size_of(c, digits, -1), run = tensor_count(places);
+  Shape shape = digits->shape;
+  shape.dim[shape.rank - 1] = ceil_div(size, run);
+  shape_append(c, &shape, run);
+  digits = reshape(c, pad_axis(c, cast(c, digits, places->type), -1, 0, round_up(size, run) - size, NULL), &shape);
+  return reduce_axis(c, OP_ADD, multiply(c, digits, places), -1);
+}
+
+static Value bit_places(Call *c, int64_t count) {
+  return binary(c, OP_SHIFT_LEFT, graph_integer(c->g, INGOT_INT64, 1), graph_iota(c->g, INGOT_INT64, count));
+}
+
+static Value lower_pack(Call *c) {
+  Packing p = read_packing(c);
+  int axis = attr_axis(c, "axis", -1, rank_of(input(c, 0)));
+  ingot_type type = attr_type(c, "output_type", INGOT_UINT8);
+  Value bits = unpack_fields(c, combine_digits(c, move_axis(c, input(c, 0), axis, -1), p.places), 1, p.width);
+  return move_axis(c, cast(c, combine_digits(c, bits, bit_places(c, ingot_type_bits(type))), type), -1, axis);
+}
+
+static Value lower_unpack(Call *c) {
+  Packing p = read_packing(c);
+  Value words = input(c, 0);
+  int axis = attr_axis(c, "axis", -1, rank_of(words)), rank = rank_of(words);
+  int64_t count = checked_size(c, "count", read_int(c, input(c, 1)), 0);
+  Value bits = unpack_fields(c, move_axis(c, words, axis, -1), 1, ingot_type_bits(words->type));
+  Value groups = combine_digits(c, slice(c, bits, -1, 0, ceil_div(count, p.digits) * p.width), bit_places(c, p.width));
+  Value digits =
+      merge_axes(c, binary(c, OP_MOD, divide(c, unsqueeze(c, groups, -1), p.places), p.radix), rank - 1, rank + 1);
+  return move_axis(c, cast(c, slice(c, digits, -1, 0, count), INGOT_UINT8), -1, axis);
+}
+
+const Operator quantize_operators[] = {
+    {"ConvInteger", lower_conv_integer},
+    {"DequantizeLinear", lower_dequantize},
+    {"DynamicQuantizeLinear", lower_dynamic_quantize},
+    {"MatMulInteger", lower_matmul_integer},
+    {"Pack", lower_pack},
+    {"QLinearConv", lower_qlinear_conv},
+    {"QLinearMatMul", lower_qlinear_matmul},
+    {"QuantizeLinear", lower_quantize},
+    {"Unpack", lower_unpack},
+    {MICROSOFT "DequantizeLinear", lower_dequantize},
+    {MICROSOFT "DynamicQuantizeMatMul", lower_dynamic_quantize_matmul},
+    {MICROSOFT "GatherBlockQuantized", lower_gather_block_quantized},
+    {MICROSOFT "MatMulIntegerToFloat", lower_matmul_integer_to_float},
+    {MICROSOFT "MatMulNBits", lower_matmul_nbits},
+    {MICROSOFT "QGemm", lower_qgemm},
+    {MICROSOFT "QLinearAdd", lower_qlinear_binary, OP_ADD},
+    {MICROSOFT "QLinearAveragePool", lower_qlinear_unary, AVERAGE_POOL},
+    {MICROSOFT "QLinearConcat", lower_qlinear_concat},
+    {MICROSOFT "QLinearGlobalAveragePool", lower_qlinear_unary, GLOBAL_AVERAGE_POOL},
+    {MICROSOFT "QLinearLeakyRelu", lower_qlinear_unary, LEAKY_RELU},
+    {MICROSOFT "QLinearMul", lower_qlinear_binary, OP_MUL},
+    {MICROSOFT "QLinearSigmoid", lower_qlinear_unary, SIGMOID},
+    {MICROSOFT "QLinearSoftmax", lower_qlinear_unary, SOFTMAX},
+    {MICROSOFT "QLinearWhere", lower_qlinear_where},
+    {MICROSOFT "QuantizeLinear", lower_quantize},
+    {0},
+};

@@ -1,0 +1,258 @@
+/* Recurrences over time, unrolled. */
+#include "onnx/compose.h"
+
+#include <string.h>
+
+typedef enum Cell { RNN, GRU, LSTM } Cell;
+
+enum { MAX_ACTIVATIONS = 3, STEPS_PER_CELL = 8 };
+
+static const struct {
+  int gates, activation_count;
+  const char *activations[MAX_ACTIVATIONS];
+} cells[] = {
+    [RNN] = {1, 1, {"Tanh"}},
+    [GRU] = {3, 2, {"Sigmoid", "Tanh"}},
+    [LSTM] = {4, 3, {"Sigmoid", "Tanh", "Tanh"}},
+};
+
+typedef struct Activation {
+  const char *name;
+  double parameter[2];
+} Activation;
+
+/* The directions that run side by side, as a leading axis D of every tensor. */
+typedef struct Layer {
+  Call *c;
+  int64_t first, directions, hidden;
+  const Activation *activations;
+  Value recurrence, recurrence_bias, peepholes; /* [D, H, gates * H], [D, 1, gates * H], [D, 1, 3 * H] */
+  Value h, cell;                                /* [D, batch, H] */
+} Layer;
+
+/* Each activation takes as many entries from the lists of parameters as it has parameters. */
+static void read_activations(Call *c, Activation *out, size_t count) {
+  const Attribute *names = attribute(c, "activations");
+  const Attribute *lists[] = {attribute(c, "activation_alpha"), attribute(c, "activation_beta")};
+  size_t each = (size_t)cells[c->variant].activation_count, used[2] = {0};
+  require(c, !names || (names->strings && names->count >= count), "'activations' must have %zu names", count);
+  for (size_t i = 0; i < count; i++) {
+    out[i] = (Activation){names ? names->strings[i] : cells[c->variant].activations[i % each], {NAN, NAN}};
+    for (int p = 0; p < MIN(activation_parameters(c, out[i].name), 2); p++)
+      if (lists[p] && lists[p]->floats && used[p] < lists[p]->count) out[i].parameter[p] = lists[p]->floats[used[p]++];
+  }
+}
+
+static Value activate(const Layer *l, int which, Value x) {
+  const Activation *a = &l->activations[which];
+  double clip = attr_float(l->c, "clip", INFINITY);
+  if (isfinite(clip) && which < 2) x = clamp(l->c, x, -clip, clip);
+  return activation(l->c, a->name, x, a->parameter[0], a->parameter[1]);
+}
+
+static Value gate(const Layer *l, Value gates, int which) {
+  return gates ? slice(l->c, gates, -1, which * l->hidden, l->hidden) : NULL;
+}
+
+static void step_gru(Layer *l, Value projected) {
+  Call *c = l->c;
+  bool linear = attr_int(c, "linear_before_reset", 0);
+  Value fed = matmul(c, l->h, slice(c, l->recurrence, -1, 0, (linear ? 3 : 2) * l->hidden));
+  Value opened[2];
+  for (int i = 0; i < 2; i++)
+    opened[i] =
+        activate(l, 0, add_optional(c, add(c, gate(l, projected, i), gate(l, fed, i)), gate(l, l->recurrence_bias, i)));
+  Value past = linear ? gate(l, fed, 2) : matmul(c, multiply(c, opened[1], l->h), gate(l, l->recurrence, 2));
+  past = scale_optional(c, add_optional(c, past, gate(l, l->recurrence_bias, 2)), linear ? opened[1] : NULL);
+  Value candidate = activate(l, 1, add(c, gate(l, projected, 2), past));
+  l->h = add(c, multiply(c, subtract(c, number(c, l->h, 1), opened[0]), candidate), multiply(c, opened[0], l->h));
+}
+
+static Value peep(const Layer *l, Value gates, int which) {
+  Value x = gate(l, gates, which);
+  return activate(l, 0, l->peepholes ? add(l->c, x, multiply(l->c, gate(l, l->peepholes, which), l->cell)) : x);
+}
+
+static void step_lstm(Layer *l, Value gates) {
+  enum { INPUT, OUTPUT, FORGET, CANDIDATE };
+  Call *c = l->c;
+  Value admit = peep(l, gates, INPUT);
+  Value retain = attr_int(c, "input_forget", 0) ? subtract(c, number(c, admit, 1), admit) : peep(l, gates, FORGET);
+  l->cell = add(c, multiply(c, retain, l->cell), multiply(c, admit, activate(l, 1, gate(l, gates, CANDIDATE))));
+  l->h = multiply(c, peep(l, gates, OUTPUT), activate(l, 2, l->cell));
+}
+
+static void step(Layer *l, Value projected) {
+  Call *c = l->c;
+  if (c->variant == GRU) {
+    step_gru(l, projected);
+    return;
+  }
+  Value gates = add(c, matmul(c, l->h, l->recurrence), projected);
+  if (c->variant == LSTM)
+    step_lstm(l, gates);
+  else
+    l->h = activate(l, 0, gates);
+}
+
+/* This layer's directions of a tensor that has them on its first axis. */
+static Value own(const Layer *l, Value x) { return slice(l->c, widen(l->c, x), 0, l->first, l->directions); }
+
+static Value own_rows(const Layer *l, size_t index) {
+  return optional_input(l->c, index) ? unsqueeze(l->c, own(l, input_of_rank(l->c, index, 2)), 1) : NULL;
+}
+
+/* Between the node's layout and one with the batch second. */
+static Value batch_second(Call *c, Value x) { return attr_int(c, "layout", 0) ? move_axis(c, x, 0, 1) : x; }
+
+static Value initial_state(const Layer *l, size_t index, Value x) {
+  Call *c = l->c;
+  Value state = optional_input(c, index) ? own(l, batch_second(c, input_of_rank(c, index, 3))) : number(c, x, 0);
+  return graph_expand(c->g, state, SHAPE(l->directions, x->shape.dim[1], l->hidden));
+}
+
+enum { FORWARD, REVERSE, BIDIRECTIONAL };
+
+static int direction_of(Call *c) { return attr_choice(c, "direction", CHOICES("forward", "reverse", "bidirectional")); }
+
+/* Turns the backward direction of [D, time, batch, width] round, within each entry's length. */
+static Value orient(const Layer *l, Value x, Value lengths) {
+  Call *c = l->c;
+  if (direction_of(c) != REVERSE && l->first + l->directions < 2) return x;
+  Value backward = slice(c, x, 0, l->directions - 1, 1);
+  backward = lengths ? reverse_within(c, backward, 1, lengths) : reverse(c, backward, 1);
+  return l->directions > 1 ? join(c, slice(c, x, 0, 0, 1), backward, 0) : backward;
+}
+
+/* The outputs of every step, [D, time, batch, H], from `x` [time, batch, width]. */
+static Value run_layer(Layer *l, Value x, Value weights, Value recurrence) {
+  Call *c = l->c;
+  int64_t time = x->shape.dim[0], width = cells[c->variant].gates * l->hidden;
+  Value biases = own_rows(l, 3), lengths = along(c, optional_input(c, 4), 0, 2);
+  Value bias = biases ? slice(c, biases, -1, 0, width) : NULL;
+  l->recurrence_bias = biases ? slice(c, biases, -1, width, width) : NULL;
+  if (biases && c->variant != GRU) bias = add(c, bias, l->recurrence_bias);
+  l->recurrence = own(l, recurrence);
+  l->peepholes = own_rows(l, 7);
+  l->h = initial_state(l, 5, x);
+  l->cell = initial_state(l, 6, x);
+  if (!time) return filled(c, x->type, SHAPE(l->directions, 0, x->shape.dim[1], l->hidden), 0);
+
+  Value projected = add_optional(c, matmul(c, merge_axes(c, x, 0, 2), own(l, weights)), bias);
+  projected = orient(l, split_axis(c, projected, 1, time), lengths);
+  count_steps(c, time * STEPS_PER_CELL);
+  Value *outputs = NEW(c->g->arena, Value, (size_t)time);
+  for (int64_t t = 0; t < time; t++) {
+    Layer before = *l;
+    step(l, pick(c, projected, 1, t));
+    Value running = lengths ? less(c, number(c, lengths, (double)t), lengths) : NULL;
+    outputs[t] = keep_where(c, running, l->h, 0);
+    if (!running) continue;
+    l->h = where(c, running, l->h, before.h);
+    l->cell = where(c, running, l->cell, before.cell);
+  }
+  return orient(l, stack(c, outputs, (size_t)time, 1), lengths);
+}
+
+static bool same_activations(const Activation *a, const Activation *b, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (strcmp(a[i].name, b[i].name) != 0 || !isnan(a[i].parameter[0]) || !isnan(a[i].parameter[1])) return false;
+  return true;
+}
+
+/* The weights are [directions, width or H, gates * H]. */
+static Value recur(Call *c, Value weights, Value recurrence) {
+  Value given = input_of_rank(c, 0, 3), x = widen(c, batch_second(c, given));
+  int64_t directions = direction_of(c) == BIDIRECTIONAL ? 2 : 1;
+  size_t each = (size_t)cells[c->variant].activation_count, count = 0;
+  Activation activations[2 * MAX_ACTIVATIONS];
+  read_activations(c, activations, each * (size_t)directions);
+  int64_t together = directions == 2 && same_activations(activations, activations + each, each) ? 2 : 1;
+
+  Value parts[3][2];
+  for (int64_t first = 0; first < directions; first += together, count++) {
+    Layer l = {c, first, together, recurrence->shape.dim[1], activations + count * each};
+    parts[0][count] = run_layer(&l, x, weights, recurrence);
+    parts[1][count] = l.h;
+    parts[2][count] = l.cell;
+  }
+  for (size_t i = 1; i < 3; i++)
+    set_output(c, i, cast(c, batch_second(c, graph_concat(c->g, parts[i], count, 0)), given->type));
+  Value y = move_axis(c, graph_concat(c->g, parts[0], count, 0), 0, 1);
+  return cast(c, attr_int(c, "layout", 0) ? move_axis(c, y, 2, 0) : y, given->type);
+}
+
+static Value lower_recurrent(Call *c) {
+  return recur(c, transpose(c, input_of_rank(c, 1, 3)), transpose(c, input_of_rank(c, 2, 3)));
+}
+
+static Value quantized_weights(Call *c, size_t index, size_t parameters) {
+  Value weights = input_of_rank(c, index, 3), each[2];
+  for (size_t i = 0; i < 2; i++)
+    each[i] = unsqueeze(c, split_axis(c, flatten(c, input(c, parameters + i)), 0, weights->shape.dim[0]), 1);
+  return dequantize(c, weights, each[0], each[1]);
+}
+
+/* Only the weights are quantised here, which is closer to the original model than rounding the activations too. */
+static Value lower_quantized_lstm(Call *c) { return recur(c, quantized_weights(c, 1, 8), quantized_weights(c, 2, 10)); }
+
+/* [batch, time, heads * width] as float32 [batch, time, heads * copies, 1, width]. */
+static Value head_rows(Call *c, size_t index, int64_t heads, int64_t copies) {
+  Value x = split_axis(c, cast(c, input_of_rank(c, index, 3), INGOT_FLOAT32), 2, heads);
+  return unsqueeze(c, repeat_each(c, x, 2, copies), 3);
+}
+
+static Value lower_linear_attention(Call *c) {
+  enum { GATED_DELTA, DELTA, GATED, LINEAR };
+  int rule = attr_choice(c, "update_rule", CHOICES("gated_delta", "delta", "gated", "linear"));
+  int64_t key_heads = attr_size(c, "kv_num_heads", 0, 1), heads = MAX(attr_size(c, "v_num_heads", 0, 0), key_heads);
+  int64_t copies = exact_quotient(c, heads, key_heads);
+  Value q = head_rows(c, 0, attr_size(c, "q_num_heads", 0, 1), copies), k = head_rows(c, 1, key_heads, copies);
+  Value v = head_rows(c, 2, heads, 1), past = optional_input(c, 3);
+  Value decay = rule == GATED_DELTA || rule == GATED ? unary(c, OP_EXP, transpose(c, head_rows(c, 4, heads, 1))) : NULL;
+  Value rate = rule <= DELTA ? head_rows(c, 5, size_of(c, input(c, 5), -1), 1) : NULL;
+  q = split_axis(c, graph_squeeze(c->g, q, 3), 2, heads);
+  int64_t batch = q->shape.dim[0], time = q->shape.dim[1], width = k->shape.dim[4];
+  const Shape *shape = SHAPE(batch, heads, width, v->shape.dim[4]);
+  Value state = graph_expand(c->g, past ? cast(c, past, INGOT_FLOAT32) : number(c, q, 0), shape);
+
+  count_steps(c, time * STEPS_PER_CELL);
+  Value *states = NEW(c->g->arena, Value, (size_t)time + 1), *outputs = NEW(c->g->arena, Value, (size_t)time + 1);
+  states[0] = slice(c, unsqueeze(c, state, 1), 1, 0, 0); /* empty, so that no time at all needs no case of its own */
+  outputs[0] = matmul(c, slice(c, q, 1, 0, 0), states[0]);
+  for (int64_t t = 0; t < time; t++) {
+    Value key = pick(c, k, 1, t), change = pick(c, v, 1, t);
+    if (decay) state = multiply(c, state, pick(c, decay, 1, t));
+    if (rate) change = multiply(c, pick(c, rate, 1, t), subtract(c, change, matmul(c, key, state)));
+    state = add(c, state, multiply(c, transpose(c, key), change));
+    states[t + 1] = unsqueeze(c, state, 1);
+    outputs[t + 1] = unsqueeze(c, matmul(c, pick(c, q, 1, t), state), 1);
+  }
+  ingot_type state_type = (past ? past : input(c, 0))->type;
+  set_output(c, 1, cast(c, state, state_type));
+  if (wants_output(c, 2)) set_output(c, 2, cast(c, graph_concat(c->g, states, (size_t)time + 1, 1), state_type));
+  Value y = times(c, graph_concat(c->g, outputs, (size_t)time + 1, 1), attention_scale(c, width));
+  return cast(c, merge_axes(c, y, 2, 5), input(c, 0)->type);
+}
+
+static Value lower_causal_conv(Call *c) {
+  Value x = input_of_rank(c, 0, 3), weights = input_of_rank(c, 1, 3), past = optional_input(c, 3);
+  Window w = {{checked_size(c, "the kernel's size", weights->shape.dim[2], 1)}, {1}, {attr_size(c, "dilation", 1, 1)}};
+  int64_t history = checked_size(c, "the window's span", window_span(&w, 0), 1) - 1, length = x->shape.dim[2];
+  require(c, !past || size_of(c, past, 2) == history, "the past state must hold %" PRId64 " samples", history);
+  Value all = past ? join(c, past, x, 2) : pad_axis(c, x, 2, history, 0, NULL);
+  set_output(c, 1, slice(c, all, 2, length, history));
+  if (!length) return x;
+  Value y = add_optional(c, graph_conv(c->g, all, weights, &w, x->shape.dim[1]), along(c, optional_input(c, 2), 1, 3));
+  return attr_choice(c, "activation", CHOICES("none", "silu", "swish")) ? swish(c, y, 1) : y;
+}
+
+const Operator recurrent_operators[] = {
+    {"CausalConvWithState", lower_causal_conv},
+    {"GRU", lower_recurrent, GRU},
+    {"LSTM", lower_recurrent, LSTM},
+    {"LinearAttention", lower_linear_attention},
+    {"RNN", lower_recurrent, RNN},
+    {MICROSOFT "DynamicQuantizeLSTM", lower_quantized_lstm, LSTM},
+    {0},
+};

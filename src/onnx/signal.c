@@ -1,0 +1,154 @@
+/* Fourier transforms and their windows. Tables of sines come from the host, whose are exact to the last bit. */
+#include "onnx/compose.h"
+
+/* A transform up to this long is one matrix product; a longer one is split into two shorter ones if it can be. */
+enum { DIRECT_LENGTH = 1024 };
+
+typedef struct Complex {
+  Value re, im; /* `im` is NULL for a real signal */
+} Complex;
+
+static Value host_table(Call *c, ingot_type type, const Shape *shape, const double *values) {
+  ingot_type stored = type == INGOT_FLOAT64 ? type : INGOT_FLOAT32;
+  int64_t count = shape_count(shape);
+  void *data = arena_alloc(c->g->arena, type_bytes(stored, count), 1);
+  for (int64_t i = 0; i < count; i++) scalar_store(stored, data, i, (Scalar){.f = values[i]});
+  return cast(c, graph_constant(c->g, stored, shape, data), type);
+}
+
+/* cos(2 pi part / whole), with exact zeros. */
+static double turn_cosine(int64_t part, int64_t whole) {
+  part %= whole;
+  return sin(M_PI * (double)(whole - 4 * MIN(part, whole - part)) / (double)(2 * whole));
+}
+
+/* exp(-2 pi i row column / length), or its conjugate. */
+static Complex twiddles(Call *c, ingot_type type, int64_t rows, int64_t columns, int64_t length, bool inverse) {
+  double *table = NEW(c->g->arena, double, 2 * (size_t)length);
+  for (int64_t i = 0; i < length; i++) {
+    table[i] = turn_cosine(i, length);
+    table[length + i] = turn_cosine(4 * i + (inverse ? 3 : 1) * length, 4 * length);
+  }
+  Value turns = multiply(c, positions(c, INGOT_INT64, rows, 0, 2), graph_iota(c->g, INGOT_INT64, columns));
+  turns = with(c, OP_MOD, turns, (double)length);
+  return (Complex){graph_take(c->g, host_table(c, type, SHAPE(length), table), 0, turns),
+                   graph_take(c->g, host_table(c, type, SHAPE(length), table + length), 0, turns)};
+}
+
+static Complex complex_product(Call *c, Value (*product)(Call *, Value, Value), Complex a, Complex b) {
+  Complex y = {product(c, a.re, b.re), product(c, a.re, b.im)};
+  return a.im ? (Complex){subtract(c, y.re, product(c, a.im, b.im)), add(c, y.im, product(c, a.im, b.re))} : y;
+}
+
+static Complex reshape_both(Call *c, Complex x, const Shape *shape) {
+  return (Complex){reshape(c, x.re, shape), x.im ? reshape(c, x.im, shape) : NULL};
+}
+
+static Complex transpose_both(Call *c, Complex x) {
+  return (Complex){transpose(c, x.re), x.im ? transpose(c, x.im) : NULL};
+}
+
+/* The first `bins` of the transform of each row of a matrix, unscaled. */
+static Complex transform_rows(Call *c, Complex x, int64_t bins, bool inverse) {
+  int64_t rows = x.re->shape.dim[0], length = x.re->shape.dim[1],
+          fine = length > DIRECT_LENGTH ? (int64_t)sqrt((double)length) : 1;
+  while (length % fine) fine--;
+  if (fine == 1) return complex_product(c, matmul, x, twiddles(c, x.re->type, length, bins, length, inverse));
+  int64_t coarse = length / fine;
+  x = reshape_both(c, transpose_both(c, reshape_both(c, x, SHAPE(rows, coarse, fine))), SHAPE(rows * fine, coarse));
+  x = reshape_both(c, transform_rows(c, x, coarse, inverse), SHAPE(rows, fine, coarse));
+  x = transpose_both(c, complex_product(c, multiply, x, twiddles(c, x.re->type, fine, coarse, length, inverse)));
+  x = transform_rows(c, reshape_both(c, x, SHAPE(rows * coarse, fine)), fine, inverse);
+  x = reshape_both(c, transpose_both(c, reshape_both(c, x, SHAPE(rows, coarse, fine))), SHAPE(rows, length));
+  return (Complex){slice(c, x.re, 1, 0, bins), slice(c, x.im, 1, 0, bins)};
+}
+
+/* [..., time, 1 or 2], cut or padded to `length`, to [..., bins, 2]. */
+static Value transform(Call *c, Value x, int64_t length, int64_t bins, bool inverse) {
+  int64_t parts = size_of(c, x, -1);
+  require(c, parts == 1 || parts == 2, "the last axis must hold a real number or a complex one");
+  x = pad_axis(c, x, -2, 0, checked_size(c, "the length", length, 1) - size_of(c, x, -2), NULL);
+  Value rows = merge_axes(c, x, 0, rank_of(x) - 2);
+  Complex y = transform_rows(c, (Complex){pick(c, rows, 2, 0), parts == 2 ? pick(c, rows, 2, 1) : NULL}, bins, inverse);
+  Shape shape = shape_join(c, shape_between(&x->shape, 0, rank_of(x) - 2), SHAPE(bins, 2));
+  return reshape(c, stack(c, (Value[]){y.re, y.im}, 2, 2), &shape);
+}
+
+/* The missing half of a real signal's spectrum mirrors the given one, so it doubles those bins' real contribution. */
+static Value invert_half_spectrum(Call *c, Value x, int64_t length) {
+  int64_t bins = MIN(size_of(c, x, -2), length / 2 + 1);
+  Value mirrored = is_between(c, positions(c, INGOT_INT32, bins, 0, 2), 1, (double)((length - 1) >> 1));
+  x = slice(c, x, -2, 0, bins);
+  return slice(c, transform(c, where(c, mirrored, times(c, x, 2), x), length, length, true), -1, 0, 1);
+}
+
+static Value lower_dft(Call *c) {
+  Value given = input(c, 0);
+  bool inverse = attr_int(c, "inverse", 0), half = attr_int(c, "onesided", 0);
+  int64_t named = optional_input(c, 2) ? read_int(c, input(c, 2)) : attr_int(c, "axis", c->opset < 20 ? 1 : -2);
+  int axis = graph_axis(c->g, named, rank_of(given));
+  require(c, axis < rank_of(given) - 1, "the last axis cannot be transformed");
+  Value x = move_axis(c, widen(c, given), axis, -2);
+  int64_t size = size_of(c, x, -2), length = inverse && half ? 2 * (size - 1) : size;
+  if (optional_input(c, 1)) length = checked_size(c, "dft_length", read_int(c, input(c, 1)), 1);
+  Value y = inverse && half ? invert_half_spectrum(c, x, length)
+                            : transform(c, x, length, half ? length / 2 + 1 : length, inverse);
+  return cast(c, move_axis(c, inverse ? with(c, OP_DIV, y, (double)length) : y, -2, axis), given->type);
+}
+
+static Value lower_stft(Call *c) {
+  Value x = input(c, 0), window = optional_input(c, 2);
+  if (rank_of(x) == 2) x = unsqueeze(c, x, 2); /* as PyTorch exports a real signal */
+  int64_t length = optional_input(c, 3) ? read_int(c, input(c, 3)) : window ? tensor_count(window) : size_of(c, x, 1);
+  int64_t hop = checked_size(c, "frame_step", read_int(c, input(c, 1)), 1);
+  Value frames =
+      scale_optional(c, graph_unfold(c->g, widen(c, x), 1, checked_size(c, "frame_length", length, 1), hop, 1), window);
+  return cast(c,
+              transform(c, transpose(c, frames), length, attr_int(c, "onesided", 1) ? length / 2 + 1 : length, false),
+              x->type);
+}
+
+enum { HANN, HAMMING, BLACKMAN };
+
+static Value lower_window(Call *c) {
+  bool exact = c->opset < 29;
+  const double terms[][3] = {
+      [HANN] = {0.5, 0.5},
+      [HAMMING] = {attr_float(c, "alpha", exact ? 25.0 / 46 : 0.54), attr_float(c, "beta", exact ? 21.0 / 46 : 0.46)},
+      [BLACKMAN] = {0.42, 0.5, 0.08},
+  };
+  const double *a = terms[c->variant];
+  int64_t size = checked_size(c, "size", read_int(c, input(c, 0)), 0),
+          period = MAX(size - !attr_int(c, "periodic", 1), 1);
+  double *values = NEW(c->g->arena, double, (size_t)size);
+  for (int64_t i = 0; i < size; i++)
+    values[i] = a[0] - a[1] * turn_cosine(i, period) + a[2] * turn_cosine(2 * i, period);
+  return host_table(c, attr_type(c, "output_datatype", INGOT_FLOAT32), SHAPE(size), values);
+}
+
+/* Triangles whose corners are evenly spaced in mels, which go with log(1 + hertz / 700). */
+static Value lower_mel_weight_matrix(Call *c) {
+  int64_t bands = checked_size(c, "num_mel_bins", read_int(c, input(c, 0)), 0);
+  int64_t length = checked_size(c, "dft_length", read_int(c, input(c, 1)), 0);
+  double rate = read_number(c, input(c, 2)), low = log1p(read_number(c, input(c, 3)) / 700);
+  double spacing = (log1p(read_number(c, input(c, 4)) / 700) - low) / (double)(bands + 2);
+  double *bins = NEW(c->g->arena, double, (size_t)bands + 2);
+  for (int64_t i = 0; i < bands + 2; i++)
+    bins[i] = floor((double)(length + 1) * 700 * expm1(low + (double)i * spacing) / rate);
+  Value corners = host_table(c, INGOT_FLOAT32, SHAPE(bands + 2), bins), peak = slice(c, corners, 0, 1, bands);
+  Value beyond = subtract(c, positions(c, INGOT_FLOAT32, length / 2 + 1, 0, 2), peak);
+  Value foot = where(c, with(c, OP_LESS, beyond, 0), slice(c, corners, 0, 0, bands), slice(c, corners, 0, 2, bands));
+  Value width = with(c, OP_MAX, unary(c, OP_ABS, subtract(c, foot, peak)), 1);
+  Value weights = with(c, OP_MAX, divide(c, subtract(c, width, unary(c, OP_ABS, beyond)), width), 0);
+  return cast(c, weights, attr_type(c, "output_datatype", INGOT_FLOAT32));
+}
+
+const Operator signal_operators[] = {
+    {"BlackmanWindow", lower_window, BLACKMAN},
+    {"DFT", lower_dft},
+    {"HammingWindow", lower_window, HAMMING},
+    {"HannWindow", lower_window, HANN},
+    {"MelWeightMatrix", lower_mel_weight_matrix},
+    {"STFT", lower_stft},
+    {0},
+};
