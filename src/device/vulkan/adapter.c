@@ -245,6 +245,7 @@ static void describe_features(const Survey *survey, Physical *physical, Adapter 
   adapter->strict_widths = (survey->v12.shaderSignedZeroInfNanPreserveFloat16 ? 16 : 0) |
                            (survey->v12.shaderSignedZeroInfNanPreserveFloat32 ? 32 : 0) |
                            (survey->v12.shaderSignedZeroInfNanPreserveFloat64 ? 64 : 0);
+  physical->driver_version = survey->all.properties.driverVersion;
   physical->timestamp_period = survey->all.properties.limits.timestampPeriod;
 }
 
@@ -268,12 +269,17 @@ static ingot_status describe(Survey *survey, Physical *physical, Adapter *adapte
   return INGOT_OK;
 }
 
-/* One GPU may appear under several drivers, or one driver twice. The first stays, unless it is the slower kind. */
+/* One processor may appear under several drivers. The first stays, unless a later one is of a better kind, or is a
+ * newer version of the same software driver. Some drivers give equal GPUs one UUID, so one driver's devices never
+ * merge. */
 static void merge(Adapter *adapters, size_t *count) {
   const Adapter *added = &adapters[*count];
   for (Adapter *known = adapters; known < added; known++) {
-    if (strcmp(known->info.uuid, added->info.uuid) || known->info.vendor != added->info.vendor) continue;
-    if (added->info.kind < known->info.kind) *known = *added;
+    const ingot_device_info *a = &known->info, *b = &added->info;
+    bool software = a->kind == INGOT_DEVICE_SOFTWARE && b->kind == INGOT_DEVICE_SOFTWARE;
+    if (a->vendor != b->vendor || !strcmp(a->driver, b->driver) || (!software && strcmp(a->uuid, b->uuid))) continue;
+    bool newer = ((Physical *)added->handle)->driver_version > ((Physical *)known->handle)->driver_version;
+    if (software ? newer : b->kind < a->kind) *known = *added;
     return;
   }
   ++*count;

@@ -80,7 +80,7 @@ typedef struct Physical {
   const char *extensions[8];
   uint32_t extension_count;
   VkPhysicalDeviceMemoryProperties memory;
-  uint32_t queue_family, timestamp_bits;
+  uint32_t driver_version, queue_family, timestamp_bits;
   double timestamp_period;
   bool pins_subgroups;
 } Physical;

@@ -1,0 +1,10 @@
+# Each example checks its own result.
+file(GLOB examples CONFIGURE_DEPENDS *.c)
+foreach(example IN LISTS examples)
+  cmake_path(GET example STEM name)
+  add_executable(${name} ${example})
+  target_link_libraries(${name} ingot m)
+  if(INGOT_COMPILER)
+    add_test(NAME example_${name} COMMAND ${name})
+  endif()
+endforeach()
