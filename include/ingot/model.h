@@ -81,11 +81,18 @@ typedef struct ingot_operator_use {
   bool supported;
 } ingot_operator_use;
 
+/* A result of one of the main graph's nodes. A run can ask for it by name, as for an output. */
+typedef struct ingot_value {
+  const char *name, *node, *op;
+} ingot_value;
+
 typedef struct ingot_model_info {
   const ingot_port *inputs; /* those that a run needs, then the `default_count` that have an initialiser */
   size_t input_count, default_count;
   const ingot_port *outputs;
   size_t output_count;
+  const ingot_value *values; /* in the order in which they are computed */
+  size_t value_count;
   const ingot_operator_use *operators;
   size_t operator_count;
   const ingot_property *metadata;
@@ -105,16 +112,17 @@ INGOT_API const ingot_model_info *ingot_model_describe(const ingot_model *model)
 INGOT_API ingot_status ingot_model_run(ingot_model *model, const ingot_tensor *inputs, size_t input_count,
                                        ingot_tensor *outputs, size_t output_count);
 
-/* Makes the run in progress, if any, end soon with INGOT_ERROR_CANCELLED. Safe in any thread and in a signal handler. */
+/* Makes the run in progress, if any, end soon with INGOT_ERROR_CANCELLED. Safe in any thread and in a signal handler.
+ */
 INGOT_API void ingot_model_cancel(ingot_model *model);
 
 /* The latest run. */
 typedef struct ingot_run_stats {
   size_t dispatches, barriers;
-  uint64_t activation_bytes;    /* the memory that the plan takes for intermediate results */
-  uint64_t live_bytes;          /* the largest set of them that is live at once */
-  double plan_seconds;          /* planning, less compilation; zero when the plan was cached */
-  ingot_precision precision;    /* the model's own once fp16 has overflowed */
+  uint64_t activation_bytes; /* the memory that the plan takes for intermediate results */
+  uint64_t live_bytes;       /* the largest set of them that is live at once */
+  double plan_seconds;       /* planning, less compilation; zero when the plan was cached */
+  ingot_precision precision; /* the model's own once fp16 has overflowed */
 } ingot_run_stats;
 
 INGOT_API ingot_run_stats ingot_model_statistics(ingot_model *model);

@@ -61,8 +61,8 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
   bytes = (MAX(bytes, 1) + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
   arena->used += bytes;
   if (arena->limit && arena->used > arena->limit)
-    arena_fail(arena, INGOT_ERROR_UNSUPPORTED, "the model needs over %zu MiB of host memory to plan, which is the limit",
-               arena->limit >> 20);
+    arena_fail(arena, INGOT_ERROR_UNSUPPORTED,
+               "the model needs over %zu MiB of host memory to plan, which is the limit", arena->limit >> 20);
   if (bytes > BLOCK_BYTES / 2) return memset(add_block(arena, MAX(bytes, BLOCK_BYTES)), 0, bytes);
   if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
     arena->next = add_block(arena, BLOCK_BYTES);

@@ -13,9 +13,11 @@ static Node *behind_casts(Node *node) {
 
 /* p, if `node` is where(is_nan(p), 0, p). */
 static Node *behind_nan_guard(Node *node) {
-  if (!node_is_map(node, OP_WHERE) || !tensor_is_identity(node->input[0]) || !tensor_is_identity(node->input[2])) return NULL;
+  if (!node_is_map(node, OP_WHERE) || !tensor_is_identity(node->input[0]) || !tensor_is_identity(node->input[2]))
+    return NULL;
   const Node *test = node->input[0]->node, *zero = behind_casts(node->input[1]->node);
-  if (!node_is_map(test, OP_IS_NAN) || !tensor_is_identity(test->input[0]) || test->input[0]->node != node->input[2]->node)
+  if (!node_is_map(test, OP_IS_NAN) || !tensor_is_identity(test->input[0]) ||
+      test->input[0]->node != node->input[2]->node)
     return NULL;
   if (zero->kind != NODE_WEIGHT || zero->count != 1 || !zero->host || scalar_load(zero->type, zero->host, 0).f != 0)
     return NULL;
@@ -57,8 +59,13 @@ static Node *substitute(Graph *g, Node *node, const Node *product, Node *score, 
     inputs[i] = input;
   }
   if (!changed) return node;
-  return graph_add(g, &(Node){.kind = NODE_MAP, .op = node->op, .type = node->type, .shape = node->shape,
-                              .count = node->count, .input_count = node->input_count, .input = inputs});
+  return graph_add(g, &(Node){.kind = NODE_MAP,
+                              .op = node->op,
+                              .type = node->type,
+                              .shape = node->shape,
+                              .count = node->count,
+                              .input_count = node->input_count,
+                              .input = inputs});
 }
 
 /* An operand of the query-key product, with the leading axes of `p`. `lead` is the operand as [lead..., rows, width],
@@ -136,7 +143,8 @@ Value graph_attention(Graph *g, Value p, Value v) {
   node.shape = shape_permute(&shape, order);
   node.count = shape_count(&shape);
   node.u.attention.batch = node.u.attention.m = 1;
-  for (int i = 0; i < rank - 1; i++) *(i < batch_rank ? &node.u.attention.batch : &node.u.attention.m) *= node.shape.dim[i];
+  for (int i = 0; i < rank - 1; i++)
+    *(i < batch_rank ? &node.u.attention.batch : &node.u.attention.m) *= node.shape.dim[i];
   node.u.attention.n = keys;
   node.u.attention.d = qk->k;
   node.u.attention.v = width;

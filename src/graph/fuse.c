@@ -1,5 +1,5 @@
-/* Fusion. Nodes are visited from the outputs back. Each learns from its readers which kernels want it and how they index
- * it, and then either joins such a kernel or starts one of its own. */
+/* Fusion. Nodes are visited from the outputs back. Each learns from its readers which kernels want it and how they
+ * index it, and then either joins such a kernel or starts one of its own. */
 #include "graph/passes.h"
 
 enum { MAX_INLINE_DEPTH = 64, MAX_GROUP_SIZE = 160 };
@@ -86,7 +86,8 @@ static void want_inputs(const Node *node, const Demand *own) {
     bool direct = node->kind == NODE_MAP || node->kind == NODE_REDUCE;
     if (node->kind == NODE_REDUCE) demand = (Demand){own->group, SAME_INDEX, .depth = own->depth};
     if (!direct) edge = hash_number(node->signature, i);
-    if (edge != SAME_INDEX) demand.access = demand.access == SAME_INDEX ? edge : hash_number(demand.access, (int64_t)edge);
+    if (edge != SAME_INDEX)
+      demand.access = demand.access == SAME_INDEX ? edge : hash_number(demand.access, (int64_t)edge);
     demand.repeated |= node->kind > NODE_REDUCE || (node->kind == NODE_TAKE && !i) || reads_twice(x);
     demand.folded |= node->kind == NODE_FOLD;
     want(x->node, &demand);

@@ -172,7 +172,8 @@ Value graph_concat(Graph *g, const Value *parts, size_t count, int axis) {
 }
 
 static void check_indices(Graph *g, Value indices) {
-  if (!type_is_integer(indices->type)) graph_fail(g, "the indices are %s, not integers", ingot_type_name(indices->type));
+  if (!type_is_integer(indices->type))
+    graph_fail(g, "the indices are %s, not integers", ingot_type_name(indices->type));
 }
 
 /* `source` and `indices` broadcast to the result, whose layout follows `guide`. */

@@ -26,7 +26,8 @@ static uint64_t signature_of(const Node *node) {
 }
 
 static uint64_t hash_of(const Node *node, uint64_t signature) {
-  uint64_t hash = hash_number(signature, node->weight ? (int64_t)node->weight->hash : (int64_t)(node->salt ^ (uint64_t)node->slot));
+  uint64_t hash =
+      hash_number(signature, node->weight ? (int64_t)node->weight->hash : (int64_t)(node->salt ^ (uint64_t)node->slot));
   for (int i = 0; i < node->input_count; i++) hash = hash_number(hash, (int64_t)node->input[i]->node->hash);
   return hash;
 }
@@ -39,6 +40,7 @@ static void inherit(Graph *g, Node *node) {
   node->source_bytes = node->weight ? (int64_t)type_bytes(node->type, node->count) : 0;
   node->loose |= node->kind == NODE_SCORE || node->kind == NODE_ATTENTION;
   node->host_depth = 0;
+  bool asked = node->loose && node->keep;
   for (int i = 0; i < node->input_count; i++) {
     const Node *from = node->input[i]->node;
     node->constant &= from->constant;
@@ -49,7 +51,7 @@ static void inherit(Graph *g, Node *node) {
     on_host &= from->host_depth >= 0;
     node->host_depth = MAX(node->host_depth, from->host_depth + 1);
   }
-  node->loose &= type_is_float(node->type);
+  node->loose &= type_is_float(node->type) && (!node->constant || asked);
   int64_t bytes = (int64_t)type_bytes(node->type, node->count);
   node->bulky |= node->kind != NODE_PACK && node->kind != NODE_IOTA &&
                  2 * bytes > 5 * node->source_bytes + 2 * (int64_t)BULK_SLACK_BYTES;
@@ -92,7 +94,9 @@ void graph_replace(Graph *g, Node *node, const Node *with) {
 void graph_settle(Node *node) {
   node->kind = NODE_EXTERNAL;
   node->input_count = 0;
-  node->remote = false;
+  node->remote = node->keep = false;
+  node->op = OP_COPY;
+  node->shape = (Shape){1, {node->count}};
   node->softmax_of = NULL;
   node->signature = signature_of(node);
   if (!node->host) node->host_depth = -1;

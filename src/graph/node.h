@@ -79,6 +79,7 @@ typedef struct Placement {
   const Group *visitor; /* the latest group to number the node, and that number */
   int ordinal;
   struct Storage *storage;
+  ingot_buffer *buffer; /* of a constant */
 } Placement;
 
 struct Node {
@@ -89,9 +90,9 @@ struct Node {
   int64_t count; /* elements of the result */
   int input_count;
   Value *input;
-  bool keep;   /* must be stored: a copy made for its layout */
-  bool remote; /* reads or is host memory, which is too slow to read twice */
-  int slot;    /* the binding that holds the result; 0 for none */
+  bool keep;     /* must be stored: a copy made for its layout */
+  bool remote;   /* reads or is host memory, which is too slow to read twice */
+  int slot;      /* the binding that holds the result; 0 for none */
   uint64_t salt; /* tells apart copies of one tensor that go to different places */
   union {
     int64_t before[MAX_RANK];

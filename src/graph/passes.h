@@ -20,10 +20,11 @@ struct Group {
   NodeList reductions; /* of a row program, last first; they share one domain */
   uint64_t row;        /* how that domain reads a row's results */
   int size;
+  int level, needed_at; /* for the plan */
 };
 
-/* Lists the nodes that the outputs need, finds their uses, and decides which constants are computed ahead. Call it again
- * after a pass has changed the graph. */
+/* Lists the nodes that the outputs need, finds their uses, and decides which constants are computed ahead. Call it
+ * again after a pass has changed the graph. */
 void graph_order(Schedule *s);
 
 static inline bool node_is_given(const Node *node) {

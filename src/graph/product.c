@@ -98,7 +98,8 @@ Value graph_windows(Graph *g, Value x, const Window *window, Value fill) {
   memcpy(before + 2, window->before, sizeof window->before);
   memcpy(after + 2, window->after, sizeof window->after);
   x = graph_pad(g, x, before, after, fill);
-  for (int i = 0; i < spatial; i++) x = graph_unfold(g, x, 2 + i, window->size[i], window->step[i], window->dilation[i]);
+  for (int i = 0; i < spatial; i++)
+    x = graph_unfold(g, x, 2 + i, window->size[i], window->step[i], window->dilation[i]);
   return x;
 }
 

@@ -92,7 +92,8 @@ static void sort_axes(const int64_t *key, int count, int *order) {
 void tensor_order(Value x, int *order) {
   /* An axis without a stride of its own stays behind the one before it, where a reshape will look for it. */
   int64_t key[MAX_RANK], last = INT64_MAX;
-  for (int i = 0; i < x->shape.rank; i++) key[i] = last = x->shape.dim[i] > 1 && x->stride[i] ? llabs(x->stride[i]) : last;
+  for (int i = 0; i < x->shape.rank; i++)
+    key[i] = last = x->shape.dim[i] > 1 && x->stride[i] ? llabs(x->stride[i]) : last;
   sort_axes(key, x->shape.rank, order);
 }
 
@@ -130,7 +131,7 @@ static int match_blocks(const Shape *old, const Shape *new, Block *blocks) {
   int count = 0;
   for (int i = 0, j = 0;;) {
     while (i < old->rank && old->dim[i] == 1) i++;
-    while (j < new->rank && new->dim[j] == 1) j++;
+    while (j < new->rank &&new->dim[j] == 1) j++;
     if (i == old->rank) return count;
     Block block = {.from = i, .new_from = j};
     for (int64_t have = old->dim[i++], want = new->dim[j++]; have != want;)

@@ -33,7 +33,8 @@ const char *emit_literal(Emitter *e, ingot_type type, Scalar value) {
   if (type == INGOT_BOOL) return value.i ? "true" : "false";
   if (type_is_float(type) ? value.f == 0 && !signbit(value.f) : !value.i)
     return arena_format(e->arena, "%s(0)", type_register(e, type));
-  if (ingot_type_bits(type) < 32) type = type_is_float(type) ? INGOT_FLOAT32 : type_class(type) == CLASS_SIGNED ? INGOT_INT32 : INGOT_UINT32;
+  if (ingot_type_bits(type) < 32)
+    type = type_is_float(type) ? INGOT_FLOAT32 : type_class(type) == CLASS_SIGNED ? INGOT_INT32 : INGOT_UINT32;
   uint32_t words[2] = {0};
   const char *text[2] = {0};
   scalar_store(type, words, 0, value);
@@ -52,7 +53,8 @@ static const char *locate(Emitter *e, Node *node, Lanes *lanes) {
 /* Finds the lanes of the longest aligned run that starts at `first`, and returns their number. */
 static int find_run(const Lanes *lanes, int first, int bits, const bool *done, int *run) {
   Index at = lanes->index[first];
-  int64_t limit = MIN(MIN(VECTOR_BITS / bits, index_alignment(at)), at.constant ? at.constant & -at.constant : MAX_LANES);
+  int64_t limit =
+      MIN(MIN(VECTOR_BITS / bits, index_alignment(at)), at.constant ? at.constant & -at.constant : MAX_LANES);
   int length = 1;
   run[0] = first;
   for (int step = 1; step < lanes->count && length < limit; step++) {
@@ -74,7 +76,9 @@ static const char *address_text(Emitter *e, const char *base, Index at, int bits
   }
   const char *start = emit_let(e, "Address", "at(%s, %s, %d)", base, index_text(e, (Index){at.terms}), bits / 8);
   if (!at.constant) return start;
-  return arena_format(e->arena, "at(%s, %s, %d)", start, e->target->generic ? index_text(e, (Index){.constant = at.constant}) : emit_size(e, at.constant, true), bits / 8);
+  return arena_format(
+      e->arena, "at(%s, %s, %d)", start,
+      e->target->generic ? index_text(e, (Index){.constant = at.constant}) : emit_size(e, at.constant, true), bits / 8);
 }
 
 static const char *vector_type(int bits) { return bits == 128 ? "uvec4" : bits == 64 ? "uvec2" : "uint"; }

@@ -61,7 +61,8 @@ static void generate_load(Emitter *e, const char *name, Value x, int64_t rows, i
   const Attention *a = &e->group->anchor->u.attention;
   int last = x->shape.rank - 1;
   emit_open(e, "%s %s(int batch, int row, int d)", l->matrix ? "uvec4" : "vec4", name);
-  Index at = index_into(e, index_variable(e, "batch", a->batch, false), x, 0, a->batch_rank, (Index){.constant = x->offset});
+  Index at =
+      index_into(e, index_variable(e, "batch", a->batch, false), x, 0, a->batch_rank, (Index){.constant = x->offset});
   at = index_into(e, index_variable(e, "row", rows, false), x, a->batch_rank, last, at);
   Lanes *lanes = lanes_along(e, "d", l->matrix ? 8 : 4, x->shape.dim[last], true, padded != x->shape.dim[last]);
   lanes_walk(e, lanes, x, last, last + 1, at);

@@ -75,7 +75,8 @@ const char *emit_let(Emitter *e, const char *type, const char *format, ...) {
 const char *emit_argument(Emitter *e, uint32_t value) {
   size_t word = e->kernel->words.count, pushed = kernel_push_words(e->target->device);
   *PUSH(e->arena, e->kernel->words) = value;
-  return arena_format(e->arena, word < pushed ? "push.word[%zu]" : "spilled(%zu)", word < pushed ? word : word - pushed);
+  return arena_format(e->arena, word < pushed ? "push.word[%zu]" : "spilled(%zu)",
+                      word < pushed ? word : word - pushed);
 }
 
 const char *emit_size(Emitter *e, int64_t value, bool fixed) {

@@ -1,8 +1,8 @@
 /* The code generator behind every template.
  *
  * A template leaves its loads and stores to generated functions. These compute several lanes at once, each at its own
- * symbolic index. Indices are sums with known ranges, so that most divisions cancel, and lanes whose indices turn out to
- * be neighbours share one wide access. */
+ * symbolic index. Indices are sums with known ranges, so that most divisions cancel, and lanes whose indices turn out
+ * to be neighbours share one wide access. */
 #ifndef INGOT_KERNELS_EMIT_H
 #define INGOT_KERNELS_EMIT_H
 
@@ -131,7 +131,8 @@ const char *emit_op(Emitter *e, Op op, ingot_type type, const char *a, const cha
 /* Gives the lanes of a node that the template computes. */
 void emit_know(Emitter *e, const Node *node, const Reg *lanes);
 
-/* Computes the group's root from its anchor, whose lanes are the components of the GLSL vectors `name`[], and stores it. */
+/* Computes the group's root from its anchor, whose lanes are the components of the GLSL vectors `name`[], and stores
+ * it. */
 void emit_epilogue(Emitter *e, const Lanes *lanes, const char *name);
 
 /* Templates: each fills in the kernel. */

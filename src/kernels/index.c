@@ -57,7 +57,8 @@ static void sum_add(Emitter *e, Sum *sum, Atom *atom, int64_t coefficient) {
     sum->term[at] = (Term){0, atom};
   }
   sum->term[at].coefficient += coefficient;
-  if (!sum->term[at].coefficient) memmove(sum->term + at, sum->term + at + 1, (size_t)(--sum->count - at) * sizeof(Term));
+  if (!sum->term[at].coefficient)
+    memmove(sum->term + at, sum->term + at + 1, (size_t)(--sum->count - at) * sizeof(Term));
 }
 
 static Terms *intern(Emitter *e, const Sum *sum) {
@@ -100,7 +101,8 @@ Index index_add(Emitter *e, Index a, Index b, int64_t times) {
   Sum sum;
   sum.count = a.terms ? a.terms->count : 0;
   if (a.terms) memcpy(sum.term, a.terms->term, (size_t)sum.count * sizeof(Term));
-  for (int i = 0; i < b.terms->count; i++) sum_add(e, &sum, b.terms->term[i].atom, b.terms->term[i].coefficient * times);
+  for (int i = 0; i < b.terms->count; i++)
+    sum_add(e, &sum, b.terms->term[i].atom, b.terms->term[i].coefficient * times);
   return (Index){intern(e, &sum), a.constant};
 }
 
@@ -255,7 +257,9 @@ Guard index_within(Emitter *e, Index x, int64_t size) {
   return guard;
 }
 
-Guard guard_both(Emitter *e, Guard a, Guard b) { return !a || a == b ? b : !b ? a : emit_let(e, "bool", "%s && %s", a, b); }
+Guard guard_both(Emitter *e, Guard a, Guard b) {
+  return !a || a == b ? b : !b ? a : emit_let(e, "bool", "%s && %s", a, b);
+}
 
 Lanes *lanes_copy(Emitter *e, const Lanes *lanes) { return arena_copy(e->arena, lanes, sizeof *lanes); }
 

@@ -118,8 +118,13 @@ const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *targ
   text_add(&text, "#version 460\n");
   for (size_t i = 0; i < COUNT_OF(features); i++)
     text_format(&text, "#define HAS_%s %d\n", features[i].name, !!(target->device->features & features[i].bit));
-  const char *parts[] = {text_string(&kernel->defines),           memory_glsl,      types_glsl, ops_glsl,
-                         kernel->matrix_units ? matrix_glsl : "", kernel->template, text_string(&kernel->functions)};
+  const char *parts[] = {text_string(&kernel->defines),
+                         memory_glsl,
+                         types_glsl,
+                         ops_glsl,
+                         kernel->matrix_units ? matrix_glsl : "",
+                         kernel->template,
+                         text_string(&kernel->functions)};
   for (size_t i = 0; i < COUNT_OF(parts); i++) text_add(&text, parts[i]);
   return text.data;
 }

@@ -96,11 +96,13 @@ void generate_map(Emitter *e) {
   Walk order = {1, {items}, {lanes}};
   int64_t step = block.rows * block.stride, across = block.stride / lanes;
   if (block.rows > 1)
-    order = (Walk){3, {items / across / block.neighbours, across, block.neighbours}, {step * block.neighbours, lanes, step}};
+    order = (Walk){
+        3, {items / across / block.neighbours, across, block.neighbours}, {step * block.neighbours, lanes, step}};
   Index first = index_variable(e, "index", items, false);
   index_walk(e, &order, 0, &first, 1);
   Lanes at = {.count = block.rows * lanes};
-  for (int i = 0; i < at.count; i++) at.index[i] = (Index){first.terms, first.constant + i / lanes * block.stride + i % lanes};
+  for (int i = 0; i < at.count; i++)
+    at.index[i] = (Index){first.terms, first.constant + i / lanes * block.stride + i % lanes};
   emit_store(e, root, &at, emit_value(e, root, &at));
   emit_close(e);
 }

@@ -19,7 +19,8 @@ const char *emit_quad(Emitter *e, const Reg *v) {
 }
 
 static Index batch_start(Emitter *e, const Product *p, Value x) {
-  return index_into(e, index_variable(e, "batch", p->batch, false), x, 0, p->batch_rank, (Index){.constant = x->offset});
+  return index_into(e, index_variable(e, "batch", p->batch, false), x, 0, p->batch_rank,
+                    (Index){.constant = x->offset});
 }
 
 static void generate_load_a(Emitter *e, const Product *p, Value a, bool ragged) {
@@ -34,7 +35,8 @@ static void generate_load_a(Emitter *e, const Product *p, Value a, bool ragged) 
 }
 
 /* A block of the right operand from (k, n) on, row by row. */
-static const Reg *load_b_block(Emitter *e, const Product *p, Value b, int rows, int columns, bool ragged_k, bool ragged_n) {
+static const Reg *load_b_block(Emitter *e, const Product *p, Value b, int rows, int columns, bool ragged_k,
+                               bool ragged_n) {
   int last = b->shape.rank - 1;
   Index start = batch_start(e, p, b);
   Lanes *down = lanes_along(e, "k", rows, p->k, p->fixed, ragged_k);
@@ -80,16 +82,17 @@ void generate_matmul(Emitter *e) {
   const Tiling *t = &p->tiling;
   bool generic = e->target->generic, open = generic && !p->fixed;
   /* Where k can change, the tile must not depend on it. */
-  Tile tile = tiling_tile(t, open ? INT32_MAX : p->k, t->matrix ? 16 : MAX(ingot_type_bits(node->type), 32) / 2, e->target);
+  Tile tile =
+      tiling_tile(t, open ? INT32_MAX : p->k, t->matrix ? 16 : MAX(ingot_type_bits(node->type), 32) / 2, e->target);
   if (open) tile.stages = ceil_div(p->k, tile.k);
   int64_t tiles_m = ceil_div(p->m, tile.m), tiles_n = ceil_div(p->n, tile.n);
   bool ragged_k = open || tile.stages * t->split * tile.k != p->k, ragged_n = open || p->n % tile.n;
   e->kernel->template = matmul_glsl;
   e->kernel->flops += 2.0 * (double)(p->batch * p->m * p->n) * (double)p->k;
-  e->kernel->name = arena_format(e->arena, "matmul %s %lldx%lldx%lldx%lld tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d",
-                                 t->matrix ? "matrix" : "plain", (long long)p->batch, (long long)p->m, (long long)p->n,
-                                 (long long)p->k, tile.m, tile.n, tile.k, t->teams_m, t->teams_n, t->teams_k, t->depth,
-                                 t->ring, t->split);
+  e->kernel->name = arena_format(
+      e->arena, "matmul %s %lldx%lldx%lldx%lld tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d",
+      t->matrix ? "matrix" : "plain", (long long)p->batch, (long long)p->m, (long long)p->n, (long long)p->k, tile.m,
+      tile.n, tile.k, t->teams_m, t->teams_n, t->teams_k, t->depth, t->ring, t->split);
   const struct {
     const char *name;
     int64_t value;

@@ -20,8 +20,10 @@ static bool feeds_row_program(const Node *node, int64_t n, int steps) {
   const Node *next = NULL;
   for (const Use *use = node->plan.uses; use; use = use->next) {
     const Node *user = use->node;
-    if (user->kind == NODE_REDUCE && user->count * n == node->count && user->u.axes >> (user->shape.rank - 1)) return true;
-    if (user->kind == NODE_MAP && user->count == node->count && (!next || user->plan.order < next->plan.order)) next = user;
+    if (user->kind == NODE_REDUCE && user->count * n == node->count && user->u.axes >> (user->shape.rank - 1))
+      return true;
+    if (user->kind == NODE_MAP && user->count == node->count && (!next || user->plan.order < next->plan.order))
+      next = user;
   }
   return next && steps < MAX_LOOKAHEAD && feeds_row_program(next, n, steps + 1);
 }
@@ -58,7 +60,8 @@ static Value packed(Graph *g, const Node *product, const Target *target) {
 /* A copy of the weights that threads can read a vector at a time, unless they are stored so already. */
 static Value laid_out(Graph *g, const Node *product, const Target *target) {
   Value b = product->input[1];
-  bool narrow = target->fp16 && product->loose && b->type == INGOT_FLOAT32 && target->device->kind != INGOT_DEVICE_SOFTWARE;
+  bool narrow =
+      target->fp16 && product->loose && b->type == INGOT_FLOAT32 && target->device->kind != INGOT_DEVICE_SOFTWARE;
   if (!b->node->constant || b->node->bulky || (tensor_is_identity(b) && !narrow)) return b;
   Node node = {.kind = NODE_MAP, .type = b->type, .shape = b->shape, .count = tensor_count(b), .keep = true};
   node.loose = narrow;
@@ -81,7 +84,9 @@ static void prepare(Graph *g, Node *node, Tiling tiling, const Target *target) {
   product.count = node->count * tiling.split;
   product.loose = node->loose;
   Value parts = tensor_over(g, graph_add(g, &product), SHAPE(tiling.split, node->count), NULL);
-  graph_replace(g, node, &(Node){.kind = NODE_FOLD, .op = OP_ADD, .shape = parts->shape, .u.axes = 1, .input_count = 1, .input = &parts});
+  graph_replace(
+      g, node,
+      &(Node){.kind = NODE_FOLD, .op = OP_ADD, .shape = parts->shape, .u.axes = 1, .input_count = 1, .input = &parts});
 }
 
 void kernel_prepare_products(Schedule *s, const Target *target) {

@@ -7,7 +7,7 @@
 enum { MAX_THREADS = 256, MAX_HELD = 64, THREADS_PER_UNIT = 512 };
 
 typedef struct Rows {
-  Tensor kept, reduced; /* the two parts of the domain, with the strides of its flat index */
+  Tensor kept, reduced;  /* the two parts of the domain, with the strides of its flat index */
   int64_t count, length; /* in vectors */
   bool across;           /* a vector holds one element of several rows, and not several of one */
   int lanes, sharers, threads;
@@ -20,7 +20,8 @@ typedef struct Rows {
 static bool length_is_fixed(const Emitter *e, int64_t length) {
   bool fixed = !e->target->generic;
   for (size_t i = 0; i < e->survey->reads.count; i++)
-    fixed |= e->survey->reads.at[i]->steady && e->survey->reads.at[i]->constant && e->survey->reads.at[i]->count == length;
+    fixed |=
+        e->survey->reads.at[i]->steady && e->survey->reads.at[i]->constant && e->survey->reads.at[i]->count == length;
   return fixed;
 }
 
@@ -38,7 +39,9 @@ static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
   int limit = r->across ? most / 2 : most;
   for (r->sharers = 1; r->sharers < MIN(limit, r->length); r->sharers *= 2) {
     bool held = r->length * r->lanes <= (int64_t)r->sharers * MAX_HELD / 2 || r->across;
-    if (held && r->sharers >= MIN(least, ceil_div(r->length, 4)) && r->count * r->sharers >= busy && !e->target->generic) break;
+    if (held && r->sharers >= MIN(least, ceil_div(r->length, 4)) && r->count * r->sharers >= busy &&
+        !e->target->generic)
+      break;
   }
   if (r->across) r->sharers = MIN(r->sharers, r->count < 64 ? limit : 32);
   r->threads = MAX(r->across ? MIN(most, 8 * r->sharers) : r->sharers, MIN(128, most));
@@ -104,7 +107,8 @@ static void reduce(Emitter *e, const Rows *r, const Pass *held, Node *node, size
   const char *type = type_register(e, node->type);
   Value identity = graph_identity(e->g, node->op, type_is_float(node->type) ? INGOT_FLOAT32 : node->type);
   const char *start = emit_literal(e, node->type, *graph_read(e->g, identity));
-  emit_line(e, "  %s total%zu[WIDTH];\n  UNROLL for (int i = 0; i < WIDTH; i++) total%zu[i] = %s;", type, number, number, start);
+  emit_line(e, "  %s total%zu[WIDTH];\n  UNROLL for (int i = 0; i < WIDTH; i++) total%zu[i] = %s;", type, number,
+            number, start);
   Reg *totals = NEW(e->arena, Reg, (size_t)r->lanes);
   for (int lane = 0; lane < r->lanes; lane++)
     totals[lane].text = arena_format(e->arena, "total%zu[%d]", number, r->across ? lane : 0);
@@ -153,8 +157,8 @@ static void declare_reductions(Emitter *e) {
     bool declared = false;
     for (size_t j = 0; j < i; j++) declared |= !strcmp(type, type_register(e, list->at[j]->type));
     if (!declared) emit_line(e, "shared %s exchange_%s[WIDTH * THREADS];", type, type);
-    emit_line(e, "#define reduce%zu op_%s\nCOMBINE(combine%zu, %s, reduce%zu, exchange_%s)", i, names[list->at[i]->op], i,
-              type, i, type);
+    emit_line(e, "#define reduce%zu op_%s\nCOMBINE(combine%zu, %s, reduce%zu, exchange_%s)", i, names[list->at[i]->op],
+              i, type, i, type);
     /* Shuffles of 64 bits are a feature of their own. */
     if (ingot_type_bits(list->at[i]->type) == 64) e->kernel->full_subgroups = false;
   }
@@ -164,7 +168,8 @@ void generate_reduce(Emitter *e) {
   const ingot_device_info *device = e->target->device;
   Rows r = find_rows(e);
   int rows_per_group = r.threads / r.sharers;
-  e->kernel->name = arena_format(e->arena, "reduce %s %dx%dx%d", r.across ? "columns" : "rows", r.sharers, r.passes, r.lanes);
+  e->kernel->name =
+      arena_format(e->arena, "reduce %s %dx%dx%d", r.across ? "columns" : "rows", r.sharers, r.passes, r.lanes);
   e->kernel->template = reduce_glsl;
   e->kernel->full_subgroups = device->features & INGOT_FEATURE_SUBGROUPS && r.threads % device->subgroup_size == 0;
   emit_define(e, "THREADS", r.threads);

@@ -45,10 +45,12 @@ static double estimate(const Problem *p, const Tiling *t, const Tile *tile, cons
   double latency = 800.0 / fmin(t->depth, (double)t->ring / t->steps * (t->matrix ? 1 : 3));
   double stage = together * pow(pow(arithmetic, 3) + pow(far, 3) + pow(near, 3), 1.0 / 3);
   stage = sqrt(stage * stage + (tile->stages > t->depth ? latency * latency : 0)) + 40 * (3 - tile->buffers);
-  double ending = together * tile->m * tile->n * (t->teams_k / 16.0 + (t->split > 1 ? 0.12 : 0.06)) + 300.0 * t->rows / tile->pass_rows;
+  double ending = together * tile->m * tile->n * (t->teams_k / 16.0 + (t->split > 1 ? 0.12 : 0.06)) +
+                  300.0 * t->rows / tile->pass_rows;
   double time = each / together * ((double)tile->stages * stage + ending + 900);
   if (t->split > 1)
-    time += (p->sum_is_free ? 0 : 5000) + (double)(p->batch * p->m * p->n) * t->split * 4 / (20.0 * target->device->compute_units);
+    time += (p->sum_is_free ? 0 : 5000) +
+            (double)(p->batch * p->m * p->n) * t->split * 4 / (20.0 * target->device->compute_units);
   return time;
 }
 

@@ -54,8 +54,11 @@ static const char *const op_text[OP_COUNT] = {
 };
 
 /* Forms in ops.glsl that are as good as fp16 can show. */
-static const char *const quick_text[OP_COUNT] = {
-    [OP_DIV] = "/", [OP_ERF] = "quick_erf", [OP_TANH] = "quick_tanh", [OP_SIGMOID] = "quick_sigmoid", [OP_EXP] = "quick_exp"};
+static const char *const quick_text[OP_COUNT] = {[OP_DIV] = "/",
+                                                 [OP_ERF] = "quick_erf",
+                                                 [OP_TANH] = "quick_tanh",
+                                                 [OP_SIGMOID] = "quick_sigmoid",
+                                                 [OP_EXP] = "quick_exp"};
 
 static const char *rounded(Emitter *e, ingot_type type, const char *value) {
   if (ingot_type_bits(type) >= 32 || type == INGOT_BOOL) return value;
@@ -99,7 +102,8 @@ static Reg *input_value(Emitter *e, Value x, const Lanes *at) {
 
 static bool is_number(Emitter *e, Node *node) {
   if (node_is_map(node, OP_COPY) && !node->plan.stored) node = node->input[0]->node;
-  return node->plan.literal && type_is_float(node->type) && !isnan(scalar_load(node->type, host_evaluate(e->g, node), 0).f);
+  return node->plan.literal && type_is_float(node->type) &&
+         !isnan(scalar_load(node->type, host_evaluate(e->g, node), 0).f);
 }
 
 static const char *map_text(Emitter *e, const Node *node) {
@@ -168,7 +172,8 @@ static void compute_pad(Emitter *e, const Node *node, const Lanes *lanes, Reg *v
   if (node_is_map(fill, OP_COPY) && !fill->plan.stored) fill = fill->input[0]->node;
   bool zero = fill->plan.literal && !scalar_load(fill->type, host_evaluate(e->g, fill), 0).i;
   for (int lane = 0; lane < lanes->count; lane++) {
-    values[lane] = zero && in[lane].zero_unless_guard ? in[lane] : guarded(e, node->type, in[lane], inside[lane], filler);
+    values[lane] =
+        zero && in[lane].zero_unless_guard ? in[lane] : guarded(e, node->type, in[lane], inside[lane], filler);
   }
 }
 
@@ -181,7 +186,8 @@ static void compute_take(Emitter *e, const Node *node, const Lanes *lanes, Reg *
   Index position = {0};
   const char *previous = NULL;
   for (int lane = 0; lane < lanes->count; lane++) {
-    const char *text = emit_let(e, "int", "int(%s)", wrap_index(e, indices->type, positions[lane].text, extent, lanes->guard[lane]));
+    const char *text =
+        emit_let(e, "int", "int(%s)", wrap_index(e, indices->type, positions[lane].text, extent, lanes->guard[lane]));
     if (text != previous) position = index_variable(e, text, node->u.take.extent, false);
     previous = text;
     source->index[lane] = index_add(e, source->index[lane], position, node->u.take.stride);
@@ -241,7 +247,9 @@ Reg *emit_value_or_zero(Emitter *e, Node *node, const Lanes *lanes) {
   return values;
 }
 
-void emit_know(Emitter *e, const Node *node, const Reg *lanes) { *PUSH(e->arena, e->known) = (struct Known){node, lanes}; }
+void emit_know(Emitter *e, const Node *node, const Reg *lanes) {
+  *PUSH(e->arena, e->known) = (struct Known){node, lanes};
+}
 
 void emit_epilogue(Emitter *e, const Lanes *lanes, const char *name) {
   Reg *anchor = NEW(e->arena, Reg, (size_t)lanes->count);

@@ -1,0 +1,231 @@
+/* Finds the plan for a run's inputs in the model's cache, or lowers the model and builds it.
+ *
+ * Where lowering needs a value that the device computes, the graph so far is planned and run as a segment. Such a model
+ * is lowered in every run, and its segments' plans are cached by their structure. */
+#include "base/workers.h"
+#include "model/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { KEYED_INPUT_BYTES = 512 };
+
+typedef struct Lowering {
+  Run *run;
+  Graph graph;
+  GraphState state;
+  bool cut;
+  double waited; /* for segments to run */
+} Lowering;
+
+void entry_free(Entry *entry) {
+  if (entry) plan_clear(&entry->plan);
+  free(entry);
+}
+
+/* Puts `entry` first in the cache, in the place of entry `at`. */
+static Entry *promote(ingot_model *model, Entry *entry, int at) {
+  memmove(model->entries + 1, model->entries, (size_t)at * sizeof(Entry *));
+  return model->entries[0] = entry;
+}
+
+static Entry *find_entry(ingot_model *model, uint64_t key) {
+  for (int i = 0; i < CACHED_PLANS && model->entries[i]; i++)
+    if (model->entries[i]->key == key) return promote(model, model->entries[i], i);
+  return NULL;
+}
+
+static Entry *build_entry(Lowering *l, NodeList outputs) {
+  Run *run = l->run;
+  run->unfinished = calloc(1, sizeof(Entry));
+  if (!run->unfinished)
+    arena_fail(run->arena, INGOT_ERROR_MEMORY, "out of host memory: %zu bytes needed", sizeof(Entry));
+  plan_build(&run->unfinished->plan, &run->model->runtime, &l->graph, outputs);
+  return run->unfinished;
+}
+
+static Entry *keep_entry(Run *run, uint64_t key) {
+  Entry *entry = run->unfinished;
+  run->unfinished = NULL;
+  entry->key = key;
+  entry_free(run->model->entries[CACHED_PLANS - 1]);
+  return promote(run->model, entry, CACHED_PLANS - 1);
+}
+
+static Task segment_task(Lowering *l, NodeList outputs) {
+  Plan listing = {0};
+  uint64_t key = plan_key(&listing, &l->graph, outputs);
+  Entry *entry = find_entry(l->run->model, key);
+  if (!entry) {
+    build_entry(l, outputs);
+    entry = keep_entry(l->run, key);
+  }
+  return (Task){&entry->plan, listing.slots.at};
+}
+
+void run_task(Run *run, Task task) {
+  Plan *plan = task.plan;
+  Binding *bindings = NEW(run->arena, Binding, plan->slots.count);
+  for (size_t i = 0; i < plan->slots.count; i++) bindings[i] = run->slots.at[task.slots[i] - SLOT_FIRST_FREE];
+  if (run->model->runtime.cancel) arena_fail(run->arena, INGOT_ERROR_CANCELLED, "the run was cancelled");
+  plan_run(plan, run->arena, bindings, run->profiler);
+  ingot_run_stats *stats = &run->model->stats;
+  stats->dispatches += plan->step_count;
+  stats->barriers += plan->step_count ? (size_t)plan->steps[plan->step_count - 1].level : 0;
+  stats->activation_bytes = MAX(stats->activation_bytes, plan->arena_bytes);
+  stats->live_bytes = MAX(stats->live_bytes, plan->live_bytes);
+}
+
+static int temporary_slot(Run *run, ingot_type type, int64_t count, ingot_memory memory) {
+  ingot_buffer *buffer = run_temporary(run, type_bytes(type, count), memory);
+  int slot = run_new_slot(run);
+  run->slots.at[slot - SLOT_FIRST_FREE].buffer = buffer;
+  return slot;
+}
+
+static const void *evaluate(Graph *g, Value x, void *user) {
+  Lowering *l = user;
+  Run *run = l->run;
+  const char *origin = g->origin;
+  l->cut = true;
+  NodeList outputs = {0};
+  int slot = temporary_slot(run, x->type, tensor_count(x), INGOT_MEMORY_HOST);
+  *PUSH(g->arena, outputs) = graph_output(g, x, slot, true);
+  for (size_t i = 0; i < l->state.kept.count; i++) {
+    Node *node = l->state.kept.at[i];
+    if (node->slot || node->constant || !node->count || node->kind == NODE_RESULT) continue;
+    node->slot = temporary_slot(run, node->type, node->count, INGOT_MEMORY_DEVICE);
+    *PUSH(g->arena, outputs) = node;
+  }
+  Task task = segment_task(l, outputs);
+  double start = clock_seconds();
+  run_task(run, task);
+  l->waited += clock_seconds() - start;
+  for (size_t i = 1; i < outputs.count; i++) graph_settle(outputs.at[i]);
+  /* From here on, shapes can follow the data. */
+  l->state.generic |= !x->node->constant;
+  g->origin = origin;
+  return ingot_buffer_data(run->slots.at[slot - SLOT_FIRST_FREE].buffer);
+}
+
+static const void *keyed_data(const ingot_tensor *input) {
+  return tensor_on_host(input) && ingot_tensor_bytes(input) <= KEYED_INPUT_BYTES ? input->data : NULL;
+}
+
+static uint64_t run_key(const Run *run) {
+  const ingot_model_info *info = onnx_info(run->model->onnx);
+  uint64_t key = 0;
+  for (size_t port = 0; port < info->input_count + info->default_count; port++) {
+    size_t count = tensor_piece_count(run->inputs[port]);
+    key = hash_number(key, run->inputs[port] ? (int64_t)count * 4 + run->inputs[port]->kind : -1);
+    for (size_t i = 0; i < count; i++) {
+      const ingot_tensor *input = TENSOR_PIECE(run->inputs[port], i);
+      key = hash_bytes(hash_number(key, input->type * 2 + tensor_on_host(input)), input->shape,
+                       (size_t)input->rank * sizeof(int64_t));
+      if (run->model->input_was_read[port] && keyed_data(input))
+        key = hash_bytes(key, input->data, ingot_tensor_bytes(input));
+    }
+  }
+  for (size_t i = 0; i < run->output_count; i++)
+    key = hash_number(key, (int64_t)run->wanted[i] * 2 + output_on_host(&run->outputs[i]));
+  return key;
+}
+
+/* Whether kernels should serve other shapes too. A model that is free in its batch size alone, and is run at batch 1,
+ * is usually run at nothing else, and gets kernels of its own. */
+static bool shapes_will_change(const Run *run) {
+  const ingot_model_info *info = onnx_info(run->model->onnx);
+  bool changes = false;
+  for (size_t port = 0; port < info->input_count; port++) {
+    const ingot_tensor *input = run->inputs[port];
+    const ingot_port *declared = &info->inputs[port];
+    changes |= input->kind == INGOT_TENSOR_SEQUENCE || run->model->input_was_read[port];
+    for (int i = 0; input->kind == INGOT_TENSOR && i < input->rank; i++)
+      changes |= (declared->rank < 0 || declared->shape[i] < 0) && (input->shape[i] != 1 || i);
+  }
+  return changes;
+}
+
+static OnnxValue *lower_inputs(Lowering *l) {
+  Run *run = l->run;
+  const ingot_model_info *info = onnx_info(run->model->onnx);
+  OnnxValue *inputs = NEW(run->arena, OnnxValue, info->input_count + info->default_count);
+  int slot = SLOT_FIRST_FREE;
+  for (size_t port = 0; port < info->input_count + info->default_count; port++) {
+    if (!run->inputs[port]) continue;
+    size_t count = tensor_piece_count(run->inputs[port]);
+    Value *values = NEW(run->arena, Value, count + 1);
+    for (size_t i = 0; i < count; i++) {
+      const ingot_tensor *input = TENSOR_PIECE(run->inputs[port], i);
+      Shape shape = {.rank = input->rank};
+      memcpy(shape.dim, input->shape, (size_t)input->rank * sizeof(int64_t));
+      values[i] = graph_input(&l->graph, input->type, &shape, slot++, tensor_on_host(input), keyed_data(input),
+                              &run->model->input_was_read[port]);
+    }
+    bool sequence = run->inputs[port]->kind == INGOT_TENSOR_SEQUENCE;
+    inputs[port] = (OnnxValue){run->inputs[port]->kind, sequence ? NULL : values[0], sequence ? values : NULL,
+                               sequence ? count : 0};
+  }
+  return inputs;
+}
+
+static Result *lower_outputs(Lowering *l, const OnnxValue *values, NodeList *outputs) {
+  Run *run = l->run;
+  Result *results = NEW(run->arena, Result, run->output_count);
+  l->graph.origin = NULL;
+  for (size_t i = 0; i < run->output_count; i++) {
+    bool sequence = values[i].kind == INGOT_TENSOR_SEQUENCE;
+    size_t count = sequence ? values[i].item_count : values[i].kind == INGOT_TENSOR;
+    results[i] = (Result){values[i].kind, count, NEW(run->arena, Piece, count)};
+    for (size_t j = 0; j < count; j++) {
+      Value x = sequence ? values[i].items[j] : values[i].tensor;
+      results[i].pieces[j] = (Piece){x->type, x->shape, run_new_slot(run)};
+      *PUSH(run->arena, *outputs) =
+          graph_output(&l->graph, x, results[i].pieces[j].slot, output_on_host(&run->outputs[i]));
+    }
+  }
+  return results;
+}
+
+typedef struct Copying {
+  Entry *entry;
+  const Result *results;
+  size_t count;
+} Copying;
+
+static void copy_results(void *context) {
+  Copying *c = context;
+  Arena *arena = &c->entry->plan.arena;
+  Result *results = c->entry->results = arena_copy(arena, c->results, c->count * sizeof(Result));
+  for (size_t i = 0; i < c->count; i++)
+    results[i].pieces = arena_copy(arena, results[i].pieces, results[i].count * sizeof(Piece));
+}
+
+Task run_find_task(Run *run) {
+  ingot_model *model = run->model;
+  Entry *entry = find_entry(model, run_key(run));
+  if (entry) return (Task){&entry->plan, entry->plan.slots.at, entry->results};
+
+  double start = clock_seconds() - model->runtime.compile_seconds;
+  Lowering l = {run, {run->arena, .state = &l.state}, {.evaluate = evaluate, .user = &l}};
+  l.state.generic = shapes_will_change(run);
+  l.state.fp16 = model->precision == INGOT_PRECISION_FP16;
+  l.state.plain = model->plain;
+  OnnxValue *values = NEW(run->arena, OnnxValue, run->output_count);
+  onnx_lower(model->onnx, &l.graph, lower_inputs(&l), run->wanted, run->output_count, values);
+  l.state.generic |= shapes_will_change(run);
+  NodeList outputs = {0};
+  Result *results = lower_outputs(&l, values, &outputs);
+  Task task;
+  if (l.cut) {
+    task = segment_task(&l, outputs);
+  } else {
+    entry = build_entry(&l, outputs);
+    arena_check(run->arena, arena_try(&entry->plan.arena, copy_results, &(Copying){entry, results, run->output_count}));
+    keep_entry(run, run_key(run));
+    task = (Task){&entry->plan, entry->plan.slots.at};
+  }
+  task.results = results;
+  model->stats.plan_seconds = clock_seconds() - model->runtime.compile_seconds - start - l.waited;
+  return task;
+}

@@ -1,0 +1,103 @@
+/* A loaded model, and the state of one run. */
+#ifndef INGOT_MODEL_INTERNAL_H
+#define INGOT_MODEL_INTERNAL_H
+
+#include "onnx/onnx.h"
+#include "plan/plan.h"
+
+#include <pthread.h>
+
+typedef struct Piece {
+  ingot_type type;
+  Shape shape;
+  int slot;
+} Piece;
+
+/* An output: one piece if it is a tensor, and any number if it is a sequence. */
+typedef struct Result {
+  ingot_tensor_kind kind;
+  size_t count;
+  Piece *pieces;
+} Result;
+
+/* A plan for a whole run, or, without `results`, for one segment of a run that had to be cut. */
+typedef struct Entry {
+  uint64_t key;
+  Plan plan;
+  Result *results;
+} Entry;
+
+enum { CACHED_PLANS = 96 };
+
+struct ingot_model {
+  OnnxModel *onnx;
+  Arena arena; /* for the lists below */
+  LIST(ingot_buffer *) weights;
+  LIST(ingot_kernel *) kernels; /* of the user's operators */
+  bool plain;
+
+  pthread_mutex_t lock; /* guards the rest */
+  Runtime runtime;
+  ingot_precision precision;
+  bool *input_was_read;         /* by lowering, so that plans depend on its values */
+  Entry *entries[CACHED_PLANS]; /* the latest first */
+  ingot_buffer *staged_inputs, *staged_outputs;
+  Arena scratch;
+  ingot_run_stats stats;
+};
+
+typedef struct Run {
+  ingot_model *model;
+  Arena *arena;
+  const Profiler *profiler;
+  const ingot_tensor *given;
+  size_t given_count;
+  ingot_tensor *outputs;
+  size_t output_count;
+
+  const ingot_tensor **inputs; /* by port; NULL for a default */
+  size_t *wanted;              /* the port of each output */
+  LIST(Binding) slots;         /* from SLOT_FIRST_FREE on */
+  size_t input_slots, started_outputs;
+  LIST(ingot_buffer *) temporary;
+  Entry *unfinished;
+} Run;
+
+#define run_refuse(run, ...) arena_fail((run)->arena, INGOT_ERROR_ARGUMENT, __VA_ARGS__)
+
+static inline bool tensor_on_host(const ingot_tensor *tensor) { return !tensor->buffer && !tensor->image; }
+static inline bool output_on_host(const ingot_tensor *output) {
+  return tensor_on_host(output) && (output->data || !output->on_device);
+}
+
+/* The tensors that an input or output consists of: itself, its items, or none. */
+static inline size_t tensor_piece_count(const ingot_tensor *value) {
+  return !value ? 0 : value->kind == INGOT_TENSOR_SEQUENCE ? value->item_count : value->kind == INGOT_TENSOR;
+}
+#define TENSOR_PIECE(value, index) ((value)->kind == INGOT_TENSOR_SEQUENCE ? &(value)->items[index] : (value))
+
+/* check.c */
+void run_check(Run *run);
+void run_check_buffer(Run *run, const ingot_tensor *tensor, const char *what, const char *name);
+const char *run_output_name(const Run *run, size_t output);
+
+/* transfer.c */
+int run_new_slot(Run *run);
+ingot_buffer *run_temporary(Run *run, size_t size, ingot_memory memory);
+void run_bind_inputs(Run *run);
+void run_bind_outputs(Run *run, const Result *results);
+void run_deliver_outputs(Run *run, const Result *results);
+
+/* A plan, the run's slot for each of its own, and what it gives. */
+typedef struct Task {
+  Plan *plan;
+  const int *slots;
+  const Result *results;
+} Task;
+
+/* compile.c */
+Task run_find_task(Run *run);
+void run_task(Run *run, Task task);
+void entry_free(Entry *entry);
+
+#endif

@@ -1,0 +1,151 @@
+/* Plans: the kernels of a graph with their memory and barriers, recorded once and replayed. */
+#ifndef INGOT_PLAN_PLAN_H
+#define INGOT_PLAN_PLAN_H
+
+#include "device/command.h"
+#include "kernels/kernel.h"
+
+#include <ingot/model.h>
+
+/* A compiled kernel, or one that the next library_compile will make. */
+typedef struct Compiled {
+  ingot_kernel *kernel;
+  bool pending;
+} Compiled;
+
+/* A kernel with its arguments, less the addresses. */
+typedef struct Recipe {
+  Compiled *compiled;
+  const char *name;
+  bool matrix_units;
+  int64_t groups;
+  uint32_t *words;
+  AddressWord *addresses;
+  size_t word_count, address_count;
+  double flops;
+} Recipe;
+
+typedef struct Pending {
+  Compiled *compiled;
+  ingot_kernel_desc desc;
+} Pending;
+
+/* A model's kernels. */
+typedef struct Library {
+  Arena kernel_arena, recipe_arena;
+  Table kernels, recipes;
+  LIST(Compiled *) all;
+  LIST(Pending) pending; /* in the graph's arena */
+} Library;
+
+/* A constant on the device, shared by the plans that use it. */
+typedef struct Constant {
+  struct Constant *next;
+  uint64_t key;
+  ingot_buffer *buffer;
+  int users;
+} Constant;
+
+enum { CONSTANT_BUCKETS = 4096, SEED_OFFSET = 256, STATUS_BYTES = 512 };
+
+/* What the plans of one model share. */
+typedef struct Runtime {
+  ingot_device *device;
+  ingot_stream *stream;
+  Library library;
+  Constant *constants[CONSTANT_BUCKETS];
+  ingot_buffer *arena;  /* the intermediate results of whichever plan runs */
+  ingot_buffer *status; /* on the host: the status words, then the seed */
+  ingot_progress_fn progress;
+  void *progress_user;
+  atomic_bool cancel;
+  bool overflowed; /* a result did not fit the fp16 in which it was stored */
+  uint64_t runs;
+  double compile_seconds;
+} Runtime;
+
+/* Memory that a step touches: part of a buffer that the plan knows, or of the one bound at a slot. */
+typedef struct Location {
+  ingot_buffer *buffer;
+  int slot;
+  size_t offset, size;
+  bool written;
+} Location;
+
+typedef struct Step {
+  Recipe recipe;
+  Location *operands;
+  size_t operand_count;
+  const CustomCall *call; /* a user's kernel, whose bindings are the operands */
+  int level;              /* steps of one level run between the same two barriers */
+  const char *nodes;
+  double bytes;
+} Step;
+
+enum { RECORDINGS = 4 };
+
+typedef struct Recording {
+  uint64_t key; /* of the addresses that are bound */
+  ingot_sequence *sequence;
+} Recording;
+
+typedef struct Plan {
+  Arena arena;
+  Runtime *runtime;
+  Step *steps;
+  size_t step_count;
+  LIST(Constant *) constants;
+  LIST(int) slots; /* the graph's slot for each of the plan's, from SLOT_FIRST_FREE on */
+  uint64_t arena_bytes, live_bytes;
+  Recording recordings[RECORDINGS]; /* the latest first */
+} Plan;
+
+ingot_status runtime_open(Runtime *runtime, ingot_device *device);
+void runtime_close(Runtime *runtime);
+
+/* Makes `*buffer` hold at least `size` bytes. Its contents may be lost. */
+ingot_status runtime_reserve(Runtime *runtime, ingot_buffer **buffer, size_t size, ingot_memory memory);
+
+/* Fills the zeroed `plan` with the steps that compute `outputs`, and computes the constants that they need. It unwinds
+ * on a failure; the plan must be cleared either way. */
+void plan_build(Plan *plan, Runtime *runtime, Graph *g, NodeList outputs);
+void plan_clear(Plan *plan);
+
+/* A hash of all that decides the plan for `outputs`, which does not depend on how slots are numbered. The slots are
+ * listed in `plan->slots` as plan_build would list them, but in the graph's arena. */
+uint64_t plan_key(Plan *plan, Graph *g, NodeList outputs);
+
+typedef struct Profiler {
+  ingot_profile_fn report;
+  void *user;
+} Profiler;
+
+/* Runs the plan and waits. `bindings` has an entry for each of the plan's slots. Unwinds on a failure. */
+void plan_run(Plan *plan, Arena *scratch, const Binding *bindings, const Profiler *profiler);
+
+/* Inside the folder */
+
+const Recipe *library_recipe(Library *library, Graph *g, const Group *group, const Survey *survey,
+                             const Target *target);
+void recipe_own(Recipe *recipe, Arena *arena); /* copies what it points to */
+void library_begin(Library *library);
+void library_compile(Runtime *runtime, Arena *arena);
+void library_clear(Library *library);
+
+/* Adds a user to the constant, whose buffer is NULL if it is new. */
+Constant *constant_acquire(Runtime *runtime, Arena *arena, uint64_t key);
+void constant_release(Runtime *runtime, Constant *constant);
+
+/* Intermediate memory: in use from one level to another, both included. */
+typedef struct Storage {
+  size_t size, offset;
+  int first, last;
+} Storage;
+
+/* Sets the level of each group. */
+void plan_levels(Schedule *s, const Survey *surveys);
+
+/* Sets the offsets so that no two that are in use at once overlap, and notes the sizes in the plan. */
+void plan_offsets(Plan *plan, Arena *arena, Storage **storages, size_t count);
+
+#endif

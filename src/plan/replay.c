@@ -1,0 +1,149 @@
+/* Records a plan for the addresses that are bound, and replays it. */
+#include "base/workers.h"
+#include "plan/plan.h"
+
+#include <string.h>
+
+enum { PROFILE_RUNS = 5 };
+
+typedef struct Recorder {
+  Plan *plan;
+  Arena *arena;
+  const Binding *bindings;
+  LIST(Command) commands;
+  LIST(uint32_t) spilled; /* arguments beyond those that push constants hold */
+  LIST(uint32_t *) spill_links;
+} Recorder;
+
+static Binding resolve(const Recorder *r, Location at) {
+  const Runtime *runtime = r->plan->runtime;
+  Binding binding = at.buffer                ? (Binding){at.buffer}
+                    : at.slot == SLOT_ARENA  ? (Binding){runtime->arena}
+                    : at.slot == SLOT_STATUS ? (Binding){runtime->status}
+                    : at.slot == SLOT_SEED   ? (Binding){runtime->status, SEED_OFFSET}
+                                             : r->bindings[at.slot - SLOT_FIRST_FREE];
+  return (Binding){binding.buffer, binding.offset + at.offset, at.size};
+}
+
+static uint64_t address_of(Binding binding) { return ingot_buffer_address(binding.buffer) + binding.offset; }
+
+static void record_custom(Recorder *r, const Step *step, Command *command) {
+  Binding *bindings = NEW(r->arena, Binding, step->operand_count);
+  for (size_t i = 0; i < step->operand_count; i++) bindings[i] = resolve(r, step->operands[i]);
+  command->kernel = step->call->kernel;
+  command->constants = step->call->constants;
+  command->constant_bytes = sizeof step->call->constants;
+  command->bindings = bindings;
+  command->binding_count = (uint32_t)step->operand_count;
+  arena_check(r->arena, command_prepare(command, step->call->threads));
+}
+
+static void record_generated(Recorder *r, const Step *step, Command *command) {
+  const Recipe *recipe = &step->recipe;
+  const ingot_device_info *device = ingot_device_describe(r->plan->runtime->device);
+  uint32_t *words = NEW(r->arena, uint32_t, recipe->word_count + 2);
+  memcpy(words, recipe->words, recipe->word_count * sizeof *words);
+  for (size_t i = 0; i < recipe->address_count; i++) {
+    AddressWord patch = recipe->addresses[i];
+    uint64_t address =
+        address_of(resolve(r, patch.operand < 0 ? (Location){.slot = SLOT_STATUS} : step->operands[patch.operand]));
+    memcpy(words + patch.word, &address, sizeof address);
+  }
+  size_t count = recipe->word_count, pushed = kernel_push_words(device);
+  if (count > pushed) {
+    uint32_t start = (uint32_t)r->spilled.count;
+    for (size_t i = pushed; i < count; i++) *PUSH(r->arena, r->spilled) = words[i];
+    words[pushed] = start;
+    *PUSH(r->arena, r->spill_links) = words + pushed;
+    count = pushed + 2;
+  }
+  int64_t rows = ceil_div(recipe->groups, device->max_groups[0]);
+  command->kernel = recipe->compiled->kernel;
+  command->groups[0] = (uint32_t)ceil_div(recipe->groups, rows);
+  command->groups[1] = (uint32_t)rows;
+  command->groups[2] = 1;
+  command->constants = words;
+  command->constant_bytes = (uint32_t)(count * sizeof *words);
+}
+
+static ingot_sequence *record(Plan *plan, Arena *arena, const Binding *bindings, bool timed) {
+  Recorder r = {plan, arena, bindings};
+  if (timed) PUSH(arena, r.commands)->kind = COMMAND_TIMESTAMP;
+  for (size_t i = 0; i < plan->step_count; i++) {
+    const Step *step = &plan->steps[i];
+    if (i && !timed && step->level != step[-1].level) PUSH(arena, r.commands)->kind = COMMAND_BARRIER;
+    Command command = {.cost = step->recipe.flops / (step->recipe.matrix_units ? 8 : 1) + step->bytes};
+    (step->call ? record_custom : record_generated)(&r, step, &command);
+    *PUSH(arena, r.commands) = command;
+    if (timed) PUSH(arena, r.commands)->kind = COMMAND_BARRIER;
+    if (timed) PUSH(arena, r.commands)->kind = COMMAND_TIMESTAMP;
+  }
+  ingot_device *device = plan->runtime->device;
+  ingot_buffer *table = NULL;
+  ingot_buffer_desc desc = {r.spilled.count * sizeof(uint32_t), .data = r.spilled.at};
+  if (desc.size) arena_check(arena, ingot_buffer_create(device, &desc, &table));
+  for (size_t i = 0; i < r.spill_links.count; i++) {
+    uint64_t address = address_of((Binding){table, *r.spill_links.at[i] * sizeof(uint32_t)});
+    memcpy(r.spill_links.at[i], &address, sizeof address);
+  }
+  /* Runs are waited for, so the other buffers need no owner here; with one, the pool could not reuse an output's. */
+  ingot_sequence *sequence;
+  ingot_status status = sequence_create(device, r.commands.at, r.commands.count, &table, table != NULL, &sequence);
+  ingot_buffer_release(table);
+  arena_check(arena, status);
+  return sequence;
+}
+
+static ingot_sequence *find_recording(Plan *plan, Arena *arena, const Binding *bindings) {
+  uint64_t key = address_of((Binding){plan->runtime->arena});
+  for (size_t i = 0; i < plan->slots.count; i++)
+    key = hash_number(key, bindings[i].buffer ? (int64_t)address_of(bindings[i]) : 0);
+  int at = 0;
+  while (at < RECORDINGS - 1 && !(plan->recordings[at].sequence && plan->recordings[at].key == key)) at++;
+  Recording found = plan->recordings[at];
+  if (!found.sequence || found.key != key) {
+    found = (Recording){key, record(plan, arena, bindings, false)};
+    ingot_sequence_release(plan->recordings[at].sequence);
+  }
+  memmove(plan->recordings + 1, plan->recordings, (size_t)at * sizeof found);
+  plan->recordings[0] = found;
+  return found.sequence;
+}
+
+static void profile(Plan *plan, Arena *arena, const Binding *bindings, const Profiler *profiler) {
+  Runtime *runtime = plan->runtime;
+  double *times = NEW(arena, double, plan->step_count + 1), *least = NEW(arena, double, plan->step_count);
+  ingot_sequence *sequence = record(plan, arena, bindings, true);
+  ingot_status status = INGOT_OK;
+  for (int run = 0; !status && run < PROFILE_RUNS; run++) {
+    status = sequence_run(runtime->stream, sequence, &runtime->cancel);
+    if (!status) status = sequence_times(sequence, times);
+    for (size_t i = 0; i < plan->step_count; i++)
+      least[i] = run ? MIN(least[i], times[i + 1] - times[i]) : times[i + 1] - times[i];
+  }
+  ingot_sequence_release(sequence);
+  arena_check(arena, status);
+  for (size_t i = 0; i < plan->step_count; i++) {
+    const Step *step = &plan->steps[i];
+    profiler->report(profiler->user,
+                     &(ingot_dispatch_profile){step->recipe.name, step->nodes, least[i], step->recipe.flops,
+                                               step->bytes, step->recipe.matrix_units});
+  }
+}
+
+void plan_run(Plan *plan, Arena *scratch, const Binding *bindings, const Profiler *profiler) {
+  Runtime *runtime = plan->runtime;
+  if (!plan->step_count) return;
+  arena_check(scratch, runtime_reserve(runtime, &runtime->arena, plan->arena_bytes, INGOT_MEMORY_DEVICE));
+  uint32_t *status = ingot_buffer_data(runtime->status);
+  memset(status, 0, STATUS_WORDS * sizeof *status);
+  double now = clock_seconds();
+  status[SEED_OFFSET / sizeof *status] = (uint32_t)hash_bytes(++runtime->runs, &now, sizeof now);
+  if (profiler)
+    profile(plan, scratch, bindings, profiler);
+  else
+    arena_check(scratch, sequence_run(runtime->stream, find_recording(plan, scratch, bindings), &runtime->cancel));
+  runtime->overflowed = status[STATUS_OVERFLOW];
+  if (status[STATUS_OVERFLOW]) arena_fail(scratch, INGOT_ERROR_UNSUPPORTED, "a value is too large for fp16");
+  if (status[STATUS_INDEX]) arena_fail(scratch, INGOT_ERROR_ARGUMENT, "an index is out of range");
+}

@@ -1,0 +1,50 @@
+/* What the plans of one model share: a stream, memory and constants. */
+#include "plan/plan.h"
+
+#include <stdlib.h>
+
+ingot_status runtime_open(Runtime *runtime, ingot_device *device) {
+  runtime->device = device_retain(device);
+  TRY(ingot_stream_create(device, &runtime->stream));
+  return runtime_reserve(runtime, &runtime->status, STATUS_BYTES, INGOT_MEMORY_HOST);
+}
+
+void runtime_close(Runtime *runtime) {
+  library_clear(&runtime->library);
+  ingot_buffer_release(runtime->arena);
+  ingot_buffer_release(runtime->status);
+  ingot_stream_release(runtime->stream);
+  ingot_device_release(runtime->device);
+}
+
+ingot_status runtime_reserve(Runtime *runtime, ingot_buffer **buffer, size_t size, ingot_memory memory) {
+  size_t had = *buffer ? ingot_buffer_size(*buffer) : 0;
+  if (had && had >= size) return INGOT_OK;
+  ingot_buffer_release(*buffer);
+  *buffer = NULL;
+  /* A buffer that has had to grow will grow again, and each new address costs every plan a recording. */
+  size_t roomy = MIN(had + had / 2, ingot_device_describe(runtime->device)->max_buffer_bytes);
+  return ingot_buffer_create(runtime->device, &(ingot_buffer_desc){MAX(MAX(size, roomy), 1), memory}, buffer);
+}
+
+Constant *constant_acquire(Runtime *runtime, Arena *arena, uint64_t key) {
+  Constant **bucket = &runtime->constants[key % CONSTANT_BUCKETS], *constant = *bucket;
+  while (constant && constant->key != key) constant = constant->next;
+  if (!constant) {
+    constant = malloc(sizeof *constant);
+    if (!constant) arena_fail(arena, INGOT_ERROR_MEMORY, "out of host memory: %zu bytes needed", sizeof *constant);
+    *constant = (Constant){*bucket, key};
+    *bucket = constant;
+  }
+  constant->users++;
+  return constant;
+}
+
+void constant_release(Runtime *runtime, Constant *constant) {
+  if (!constant || --constant->users) return;
+  Constant **link = &runtime->constants[constant->key % CONSTANT_BUCKETS];
+  while (*link != constant) link = &(*link)->next;
+  *link = constant->next;
+  ingot_buffer_release(constant->buffer);
+  free(constant);
+}

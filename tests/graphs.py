@@ -1,0 +1,85 @@
+"""Builds ONNX graphs from calls, and compares Ingot with ONNX Runtime on them."""
+
+import ingot
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+TOLERANCE = {"model": 1e-4, "fp16": 2e-2}
+
+
+class Graph:
+    """`g.Relu(x)` adds a node and gives its result's name. Arrays and numbers among the inputs become initialisers."""
+
+    def __init__(self, seed=0):
+        self.random = np.random.default_rng(seed)
+        self.nodes, self.initializers, self.feed = [], [], {}
+
+    def values(self, *shape, scale=1.0):
+        return (self.random.standard_normal(shape) * scale).astype(np.float32)
+
+    def input(self, *shape, value=None):
+        name = f"x{len(self.feed)}"
+        self.feed[name] = self.values(*shape) if value is None else np.asarray(value)
+        return name
+
+    def _name(self, operand):
+        if isinstance(operand, str):
+            return operand
+        array = np.asarray(operand, np.float32 if isinstance(operand, float) else None)
+        self.initializers.append(numpy_helper.from_array(array, f"w{len(self.initializers)}"))
+        return self.initializers[-1].name
+
+    def __getattr__(self, op):
+        def add(*inputs, outputs=None, **attributes):
+            names = [f"{op}{len(self.nodes)}_{i}" for i in range(outputs or 1)]
+            self.nodes.append(helper.make_node(op, [self._name(x) for x in inputs], names, names[0], **attributes))
+            return names if outputs else names[0]
+
+        return add
+
+    def linear(self, x, width_in, width_out):
+        return self.Add(self.MatMul(x, self.values(width_in, width_out, scale=width_in**-0.5)), self.values(width_out))
+
+    def conv(self, x, channels_in, channels_out, *kernel, **attributes):
+        each = channels_in // attributes.get("group", 1)
+        weights = self.values(channels_out, each, *kernel, scale=(each * np.prod(kernel)) ** -0.5)
+        return self.Conv(x, weights, self.values(channels_out), **attributes)
+
+    def model(self, *outputs, free=False):
+        """With `free`, the inputs' sizes are not declared, so kernels take them as arguments."""
+        inputs = [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(value.dtype), [None] * value.ndim if free else value.shape
+            )
+            for name, value in self.feed.items()
+        ]
+        results = [onnx.ValueInfoProto(name=name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "graph", inputs, results, self.initializers)
+        return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)]).SerializeToString()
+
+    def check(self, *outputs, free=False, **options):
+        """Runs both, asserts that they agree, and gives Ingot's session."""
+        model = self.model(*outputs, free=free)
+        session = ingot.InferenceSession(model, **options)
+        assert_agree(session.run(None, self.feed), reference(model, self.feed), options.get("precision", "model"))
+        return session
+
+
+def reference(model, feed):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model, options).run(None, feed)
+
+
+def assert_agree(results, expected, precision="model"):
+    for got, want in zip(results, expected, strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        if want.dtype.kind == "f":
+            largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
+            np.testing.assert_allclose(got, want, rtol=0, atol=TOLERANCE[precision] * largest)
+        else:
+            np.testing.assert_array_equal(got, want)

@@ -1,0 +1,117 @@
+"""Each kernel template at odd sizes, with and without matrix units, and with sizes baked in or passed as arguments."""
+
+import ingot
+import numpy as np
+import pytest
+from graphs import Graph
+
+# A schedule other than the best is how a software device comes to use its matrix units.
+MODES = {
+    "plain": ("model", 0, False),
+    "plain-free": ("model", 0, True),
+    "plain-other": ("model", 37, False),
+    "matrix": ("fp16", 1, False),
+    "matrix-free": ("fp16", 8, True),
+    "matrix-other": ("fp16", 101, False),
+}
+
+
+@pytest.fixture(params=MODES)
+def check(request, monkeypatch):
+    precision, schedule, free = MODES[request.param]
+    monkeypatch.setenv("INGOT_SCHEDULE", str(schedule))
+
+    def run(g, *outputs, kernel=None):
+        session = g.check(*outputs, free=free, precision=precision)
+        assert session.statistics().precision == precision
+        if kernel:
+            matrix = precision == "fp16" and ingot.Feature.MATRIX in session.device.info.features
+            wanted = f"{kernel} {'matrix' if matrix else 'plain'}"
+            assert any(row.kernel.startswith(wanted) for row in session.profile(g.feed))
+        return session
+
+    return run
+
+
+@pytest.mark.parametrize("m, k, n", [(1, 64, 40), (37, 51, 29), (64, 128, 64), (130, 1000, 72)])
+def test_product_with_weights(check, m, k, n):
+    g = Graph()
+    y = g.Relu(g.Add(g.linear(g.input(m, k), k, n), g.input(m, n)))
+    check(g, y, kernel="matmul")
+
+
+@pytest.mark.parametrize("a, b", [((2, 3, 17, 24), (2, 1, 24, 19)), ((3, 1, 33, 9), (2, 9, 16))])
+def test_product_of_activations(check, a, b):
+    g = Graph()
+    x, y = g.input(*a), g.input(*b)
+    turned = g.Transpose(g.input(*b[:-2], b[-1], b[-2]), perm=[*range(len(b) - 2), len(b) - 1, len(b) - 2])
+    check(g, g.MatMul(x, y), g.MatMul(x, turned), g.MatMul(g.values(11, b[-2]), y), kernel="matmul")
+
+
+@pytest.mark.parametrize(
+    "shape, out, kernel, attributes",
+    [
+        ((1, 3, 23, 19), 16, (7, 7), {"strides": [2, 2], "pads": [3, 3, 3, 3]}),
+        ((2, 16, 9, 11), 24, (3, 3), {"pads": [1, 1, 1, 1]}),
+        ((1, 12, 13, 10), 10, (3, 2), {"dilations": [2, 3], "strides": [1, 2], "pads": [0, 2, 1, 0], "group": 2}),
+        ((2, 24, 7, 7), 40, (1, 1), {"strides": [2, 2]}),
+        ((2, 9, 31), 5, (5,), {"pads": [2, 2]}),
+        ((1, 8, 5, 6, 7), 8, (3, 3, 3), {"pads": [1] * 6}),
+    ],
+)
+def test_convolution(check, shape, out, kernel, attributes):
+    g = Graph()
+    check(g, g.Sigmoid(g.conv(g.input(*shape), shape[1], out, *kernel, **attributes)), kernel="matmul")
+
+
+@pytest.mark.parametrize("channels, multiplier, size", [(16, 1, 28), (6, 2, 9)])
+def test_windows(check, channels, multiplier, size):
+    g = Graph()
+    x = g.input(2, channels, size, size)
+    y = g.conv(x, channels, channels * multiplier, 3, 3, group=channels, pads=[1, 1, 1, 1])
+    pooled = g.MaxPool(y, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1])
+    check(g, pooled, g.AveragePool(x, kernel_shape=[2, 3], pads=[0, 1, 1, 1]), g.GlobalAveragePool(y))
+
+
+def attention(g, q, k, v, mask=None):
+    scores = g.MatMul(g.Mul(q, 0.3), g.Transpose(k, perm=[0, 1, 3, 2]))
+    return g.MatMul(g.Softmax(scores if mask is None else g.Add(scores, mask), axis=-1), v)
+
+
+@pytest.mark.parametrize("queries, keys, width, v_width", [(37, 150, 32, 32), (64, 64, 64, 64), (9, 5, 20, 12)])
+def test_attention(check, queries, keys, width, v_width):
+    g = Graph()
+    q = g.Transpose(g.input(2, queries, 3, width), perm=[0, 2, 1, 3])
+    # Keys grow along the row, so that the reference of the online softmax has to move.
+    k = g.input(value=g.values(2, 3, keys, width) * np.linspace(0.2, 3, keys, dtype=np.float32)[:, None])
+    mask = np.where(g.values(2, 1, queries, keys) > 0.5, np.finfo(np.float32).min, 0).astype(np.float32)
+    mask[0, 0, 1] = np.finfo(np.float32).min
+    masked = g.Where(g.input(value=mask < 0), mask.min(), 0.0)
+    y = attention(g, q, k, g.input(2, 3, keys, v_width), masked)
+    check(g, g.Transpose(y, perm=[0, 2, 1, 3]), kernel="attention")
+
+
+def test_attention_of_one_query_over_shared_heads(check):
+    g = Graph()
+    check(g, attention(g, g.input(2, 4, 1, 24), g.input(2, 1, 300, 24), g.input(2, 1, 300, 24)))
+
+
+@pytest.mark.parametrize("shape, axes", [((5, 768), [1]), ((3, 7, 33), [2]), ((2, 50, 24), [1]), ((3, 70001), [1])])
+def test_row_programs(check, shape, axes):
+    g = Graph()
+    x = g.input(*shape)
+    centred = g.Sub(x, g.ReduceMean(x, axes))
+    normal = g.Div(centred, g.Sqrt(g.Add(g.ReduceMean(g.Pow(centred, 2.0), axes), 1e-5)))
+    other = g.input(*shape)
+    check(g, g.Mul(normal, g.values(shape[-1])), g.Softmax(other, axis=axes[0]), g.ReduceMax(other, [0]))
+
+
+@pytest.mark.parametrize("shape", [(2, 16, 24), (3, 5, 7), (1, 12, 10)])
+def test_maps_through_views(check, shape):
+    g = Graph()
+    x = g.input(*shape)
+    turned = g.Reshape(g.Transpose(x, perm=[0, 2, 1]), [shape[0], -1])
+    padded = g.Pad(g.Tanh(x), [0, 1, 2, 1, 0, 3], 0.5)
+    joined = g.Concat(g.Relu(x), x, g.Slice(x, [-1], [-1000], [2], [-2]), axis=2)
+    taken = g.Gather(x, g.input(value=[[0, -1], [2, 1]]), axis=1)
+    check(g, g.Add(turned, 1.0), padded, g.Neg(joined), taken)
