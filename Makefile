@@ -48,6 +48,8 @@ wheel: .deps/test.python
 test: all .deps/test.python
 	$(call ctest,$(BUILD))
 	pytest
+	@# Lavapipe's subgroups follow its vector width: 4 and 16 here, and 8 by default.
+	for width in 128 512; do LP_NATIVE_VECTOR_WIDTH=$$width pytest tests/test_kernels.py -k 'plain-other or matrix-free' || exit; done
 
 test-sanitized: .deps/test.python
 	$(call build,$(BUILD)/sanitized,$(SANITIZED))
@@ -60,7 +62,7 @@ test-integration: all .deps/integration.python
 test-packaging: .deps/test.python all
 	pytest -m packaging
 
-# Needs clang with libFuzzer. Each tests/*/fuzz_NAME.c is a target.
+# Needs clang with libFuzzer.
 fuzz: .deps/native.done
 	CC=clang CXX=clang++ $(call build,$(BUILD)/fuzz,$(SANITIZED) -DINGOT_FUZZ_SECONDS=$(FUZZ_SECONDS),fuzzers)
 	$(call ctest,$(BUILD)/fuzz) -R '^fuzz_'

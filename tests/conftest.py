@@ -15,6 +15,8 @@ BUILD = Path(os.environ.get("INGOT_BUILD", ROOT / "build")).resolve()
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 os.environ.setdefault("INGOT_CACHE_DIR", str(BUILD / "kernel-cache"))
+# Set the variable to nothing to test without the layer.
+os.environ.setdefault("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -39,6 +41,7 @@ def cli():
         environment = os.environ | (env or {})
         result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=600, **options)
         assert result.returncode == status, result.stdout + result.stderr
+        assert "VUID" not in result.stdout + result.stderr
         return result
 
     return run

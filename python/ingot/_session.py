@@ -74,7 +74,7 @@ class _Port(NamedTuple):
 
     def public(self) -> NodeArg:
         text = f"seq({type_name(self.number)})" if self.is_sequence else type_name(self.number)
-        shape = [] if self.is_sequence or self.is_optional else list(self.shape)
+        shape = [] if self.is_sequence else list(self.shape)
         return NodeArg(self.name, shape, f"optional({text})" if self.is_optional else text)
 
 

@@ -1,0 +1,217 @@
+/* The commands, their options and their help. */
+#include "cli.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <math.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { RUN = 1, DEVICES = 2, INFO = 4, BENCH = 8, PROFILE = 16, CHECK = 32, SELFTEST = 64 };
+enum { GENERATING = BENCH | PROFILE | CHECK, RUNNING = RUN | GENERATING, WITH_MODEL = RUNNING | INFO, ALL = 127 };
+
+typedef struct Command {
+  const char *name;
+  int bit;
+  int (*run)(const Options *options);
+  const char *help;
+} Command;
+
+static const Command commands[] = {
+    {"run", RUN, command_run, "Run a model on input files"},
+    {"devices", DEVICES, command_devices, "List the devices, best first"},
+    {"info", INFO, command_info, "Show a model's inputs, outputs and operators"},
+    {"bench", BENCH, command_bench, "Time a model"},
+    {"profile", PROFILE, command_profile, "Time each dispatch, against the device's ceilings"},
+    {"check", CHECK, command_check, "Compare the fast plan with the plainest, and name the first node that differs"},
+    {"selftest", SELFTEST, command_selftest, "Check a device against known answers, and print a report"},
+};
+
+size_t parse_sizes(const char *text, int64_t *sizes, size_t capacity) {
+  for (size_t count = 0; count < capacity && *text >= '0' && *text <= '9';) {
+    char *end;
+    sizes[count++] = strtoll(text, &end, 10);
+    if (!*end) return count;
+    if (!strchr("x,", *end)) break;
+    text = end + 1;
+  }
+  return 0;
+}
+
+/* Each parser stores `text` in a field of Options, or returns what it expected. */
+
+static const char *parse_flag(const char *text, void *field) {
+  (void)text;
+  *(bool *)field = true;
+  return NULL;
+}
+
+static const char *parse_text(const char *text, void *field) {
+  *(const char **)field = text;
+  return *text ? NULL : "some text";
+}
+
+static const char *parse_word(const char *text, void *field) {
+  Words *words = field;
+  return parse_text(text, &words->at[words->count++]);
+}
+
+static const char *parse_count(const char *text, void *field) {
+  int64_t count;
+  if (!parse_sizes(text, &count, 1) || count < 1 || count > 10000000) return "a whole number from 1 to 10000000";
+  *(size_t *)field = (size_t)count;
+  return NULL;
+}
+
+static const char *parse_resize(const char *text, void *field) {
+  int64_t *sizes = field;
+  size_t count = parse_sizes(text, sizes, 2);
+  if (count == 1) sizes[1] = sizes[0];
+  return count && sizes[0] && sizes[1] ? NULL : "a size such as 224 or 640x480";
+}
+
+static const char *parse_channels(const char *text, void *field) {
+  Channels *channels = field;
+  for (channels->count = 0; channels->count < COUNT_OF(channels->at);) {
+    char *end;
+    double value = channels->at[channels->count++] = strtod(text, &end);
+    if (end == text || !isfinite(value) || (*end && *end != ',')) break;
+    if (!*end) return NULL;
+    text = end + 1;
+  }
+  return "up to four numbers, with commas between";
+}
+
+static const char *parse_divisors(const char *text, void *field) {
+  const char *expected = parse_channels(text, field);
+  const Channels *channels = field;
+  for (size_t i = 0; !expected && i < channels->count; i++)
+    if (!channels->at[i]) expected = "numbers other than zero";
+  return expected;
+}
+
+static const char *parse_fraction(const char *text, void *field) {
+  char *end;
+  double value = *(double *)field = strtod(text, &end);
+  return !*end && value > 0 && value <= 1 ? NULL : "a number over 0, and 1 at most";
+}
+
+const char *precision_name(ingot_precision precision) { return precision == INGOT_PRECISION_FP16 ? "fp16" : "model"; }
+
+static const char *parse_precision(const char *text, void *field) {
+  ingot_precision precision = strcmp(text, "fp16") ? INGOT_PRECISION_MODEL : INGOT_PRECISION_FP16;
+  *(ingot_precision *)field = precision;
+  return strcmp(text, precision_name(precision)) ? "model or fp16" : NULL;
+}
+
+typedef struct Option {
+  const char *name, *argument;
+  int commands;
+  const char *(*parse)(const char *text, void *field);
+  size_t field;
+  const char *help;
+} Option;
+
+#define INTO(parser, field) parse_##parser, offsetof(Options, field)
+
+static const Option table[] = {
+    {"input", "[NAME=]FILE", RUNNING, INTO(word, inputs), "a .npy, ONNX .pb, PNG or JPEG file; once for each input"},
+    {"shape", "[NAME=]SIZES", GENERATING, INTO(word, shapes), "of a generated input (ids=1x128) or size (batch=8)"},
+    {"output", "NAME", RUN | BENCH | PROFILE, INTO(word, outputs), "compute only the outputs that are named so"},
+    {"output-dir", "DIR", RUN, INTO(text, output_dir), "write each output to DIR/NAME.npy"},
+    {"png", NULL, RUN, INTO(flag, png), "write the outputs that are pictures as DIR/NAME.png instead"},
+    {"top", "N", RUN, INTO(count, top), "print the N best classes of the first output"},
+    {"labels", "FILE", RUN, INTO(text, labels), "the names of the classes, one on each line"},
+    {"resize", "WxH", RUNNING, INTO(resize, resize), "the size for pictures (default: the model's, else their own)"},
+    {"crop", "FRACTION", RUNNING, INTO(fraction, crop), "keep proportions, and take this much of a picture's centre"},
+    {"mean", "R,G,B", RUNNING, INTO(channels, mean), "subtract this from pixels, which go from 0 to 1"},
+    {"std", "R,G,B", RUNNING, INTO(divisors, deviation), "then divide them by this"},
+    {"bgr", NULL, RUNNING, INTO(flag, bgr), "the model's pictures have blue first"},
+    {"runs", "N", BENCH | PROFILE, INTO(count, runs), "how many runs to time"},
+    {"on-device", NULL, BENCH, INTO(flag, on_device), "keep inputs and outputs in device memory"},
+    {"trace", "FILE", PROFILE, INTO(text, trace), "write a trace that Perfetto opens"},
+    {"tolerance", "X", CHECK, INTO(fraction, tolerance), "of the largest value (default: 1e-4, or 2e-2 in fp16)"},
+    {"device", "DEVICE", RUNNING | SELFTEST, INTO(text, device), "an index, part of a name or a UUID"},
+    {"precision", "model|fp16", RUNNING, INTO(precision, precision), "fp16 is faster, and less accurate"},
+    {"json", NULL, ALL, INTO(flag, json), "print the result as JSON"},
+    {"help", NULL, ALL, NULL, 0, "print this help"},
+};
+
+static void print_overview(FILE *file) {
+  fputs("usage: ingot COMMAND [OPTION...]\n\nRuns ONNX models on any GPU.\n\n", file);
+  for (size_t i = 0; i < COUNT_OF(commands); i++) fprintf(file, "  %-10s%s\n", commands[i].name, commands[i].help);
+  fputs("\n`ingot COMMAND --help` lists a command's options, and `ingot --version` prints the version.\n", file);
+}
+
+static void print_help(const Command *command) {
+  printf("usage: ingot %s %s[OPTION...]\n\n%s.\n\n", command->name, command->bit & WITH_MODEL ? "MODEL " : "",
+         command->help);
+  for (const Option *option = table; option < table + COUNT_OF(table); option++)
+    if (option->commands & command->bit)
+      printf("  --%-22s%s\n", formatted("%s %s", option->name, option->argument ? option->argument : ""), option->help);
+}
+
+static int dispatch(const Command *command, int argc, char **argv) {
+  enum { OPERAND = 1, FIRST_OPTION = 256 };
+  struct option accepted[COUNT_OF(table) + 1] = {0}, *next = accepted;
+  for (size_t i = 0; i < COUNT_OF(table); i++)
+    if (table[i].commands & command->bit)
+      *next++ = (struct option){table[i].name, table[i].argument != NULL, NULL, FIRST_OPTION + (int)i};
+
+  Options options = {0};
+  Words operands = {0}, *lists[] = {&operands, &options.inputs, &options.shapes, &options.outputs};
+  for (size_t i = 0; i < COUNT_OF(lists); i++) lists[i]->at = allocate((size_t)argc, sizeof *lists[i]->at);
+  for (int code; (code = getopt_long(argc, argv, "-:h", accepted, NULL)) != -1;) {
+    if (code == ':') die(EXIT_USAGE, "%s needs a value", argv[optind - 1]);
+    if (code == '?')
+      die(EXIT_USAGE, "unknown option %s; see `ingot %s --help`",
+          optopt > 0 && optopt < FIRST_OPTION ? formatted("-%c", optopt) : argv[optind - 1], command->name);
+    if (code == OPERAND) {
+      parse_word(optarg, &operands);
+      continue;
+    }
+    if (code == 'h' || !table[code - FIRST_OPTION].parse) {
+      print_help(command);
+      return EXIT_SUCCESS;
+    }
+    const Option *option = &table[code - FIRST_OPTION];
+    const char *expected = option->parse(optarg, (char *)&options + option->field);
+    if (expected) die(EXIT_USAGE, "--%s \"%s\": expected %s", option->name, optarg, expected);
+  }
+  while (optind < argc) parse_word(argv[optind++], &operands);
+
+  size_t wanted = command->bit & WITH_MODEL ? 1 : 0;
+  if (operands.count < wanted) die(EXIT_USAGE, "no model given; see `ingot %s --help`", command->name);
+  if (operands.count > wanted) die(EXIT_USAGE, "unexpected argument \"%s\"", operands.at[wanted]);
+  options.model = operands.at[0];
+  return command->run(&options);
+}
+
+static void print_log(void *user, ingot_log_level level, const char *message) {
+  (void)user;
+  if (level > INGOT_LOG_INFO) note("%s", message);
+}
+
+int main(int argc, char **argv) {
+  const char *name = argc > 1 ? argv[1] : "";
+  const Command *command = commands;
+  while (command < commands + COUNT_OF(commands) && strcmp(command->name, name)) command++;
+  ingot_set_log(print_log, NULL);
+  signal(SIGXFSZ, SIG_IGN); /* A write past the limit on file sizes then fails with a message. */
+
+  int status = EXIT_SUCCESS;
+  if (command < commands + COUNT_OF(commands)) {
+    status = dispatch(command, argc - 1, argv + 1);
+  } else if (!strcmp(name, "--version")) {
+    printf("ingot %s\n", ingot_version());
+  } else if (!strcmp(name, "--help") || !strcmp(name, "-h") || !strcmp(name, "help")) {
+    print_overview(stdout);
+  } else {
+    if (argc > 1) note("unknown command \"%s\"", name);
+    print_overview(stderr);
+    status = EXIT_USAGE;
+  }
+  if (fflush(stdout) || ferror(stdout)) die(EXIT_FAILURE, "cannot write the result: %s", strerror(errno));
+  return status;
+}
