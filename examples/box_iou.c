@@ -53,7 +53,7 @@ int main(void) {
       ingot_buffer_create(NULL, &(ingot_buffer_desc){.size = ROWS * sizeof(Box), .data = boxes}, &first) ||
       ingot_buffer_create(NULL, &(ingot_buffer_desc){.size = COLUMNS * sizeof(Box), .data = boxes + ROWS}, &second) ||
       ingot_buffer_create(NULL, &(ingot_buffer_desc){.size = sizeof overlaps}, &result) ||
-      ingot_launch(stream, kernel, ((ingot_grid){{COLUMNS, ROWS}}), first, second, result, ROWS, COLUMNS) ||
+      ingot_launch(stream, kernel, ingot_grid_3d(COLUMNS, ROWS, 1), first, second, result, ROWS, COLUMNS) ||
       ingot_download(stream, overlaps, result, 0, sizeof overlaps);
 
   int wrong = 0;

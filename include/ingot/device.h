@@ -326,10 +326,12 @@ INGOT_API const ingot_kernel_info *ingot_kernel_describe(const ingot_kernel *ker
 
 /* A range of threads. Workgroups are whole, so a kernel must ignore the threads past its end. */
 typedef struct ingot_grid {
-  uint64_t threads[3];
+  uint64_t threads[3]; /* a zero after the first counts as one */
 } ingot_grid;
 
+/* A size of zero makes an empty range, which launches nothing. */
 INGOT_API ingot_grid ingot_grid_flat(uint64_t count);
+INGOT_API ingot_grid ingot_grid_3d(uint64_t width, uint64_t height, uint64_t depth);
 
 /* One thread for each texel: width, height, slices. */
 INGOT_API ingot_grid ingot_grid_image(const ingot_image *image);

@@ -2,9 +2,10 @@
 
 #ifdef INGOT_NO_COMPILER
 
+const bool compiler_present = false;
+
 /* Cached and precompiled kernels may use any feature. */
 const uint32_t compiler_missing_features = 0;
-const char compiler_missing_why[] = "the device lacks a feature that they need";
 
 ingot_status compile_glsl(const char *source, const char *defines, uint32_t minor, Blob *spirv) {
   (void)source, (void)defines, (void)minor, (void)spirv;
@@ -22,10 +23,10 @@ ingot_status compile_glsl(const char *source, const char *defines, uint32_t mino
 
 #define OLDER_THAN(major, minor) (GLSLANG_VERSION_MAJOR * 100 + GLSLANG_VERSION_MINOR < (major)*100 + (minor))
 
+const bool compiler_present = true;
 const uint32_t compiler_missing_features = (OLDER_THAN(12, 3) ? INGOT_FEATURE_MATRIX : 0) |
                                            (OLDER_THAN(15, 1) ? INGOT_FEATURE_MATRIX_CONVERSION : 0) |
                                            (OLDER_THAN(15, 3) ? INGOT_FEATURE_MATRIX_BFLOAT16 : 0);
-const char compiler_missing_why[] = "Ingot was built with a glslang older than 12.3";
 
 static void start_compiler(void) { glslang_initialize_process(); }
 

@@ -6,9 +6,10 @@
 
 #include <ingot/device.h>
 
-/* The ingot_feature bits that this compiler is too old for, and the reason to give if matrix units are among them. */
+extern const bool compiler_present;
+
+/* The ingot_feature bits that this compiler is too old for. */
 extern const uint32_t compiler_missing_features;
-extern const char compiler_missing_why[];
 
 /* Compiles a compute shader to SPIR-V 1.`minor`. `defines` may be NULL. The message of a failure is the log. */
 ingot_status compile_glsl(const char *source, const char *defines, uint32_t minor, Blob *spirv);

@@ -24,8 +24,12 @@ ingot_status ingot_device_open(const ingot_device_options *options, ingot_device
   pthread_mutex_init(&made->kernels.lock, NULL);
   pthread_mutex_init(&made->queue.lock, NULL);
   pool_open(&made->pool);
-  *device = device_retain(made);
-  return INGOT_OK;
+  status = device_probe(device_retain(made));
+  if (status)
+    ingot_device_release(made);
+  else
+    *device = made;
+  return status;
 }
 
 ingot_device *device_retain(ingot_device *device) {
@@ -75,7 +79,7 @@ ingot_device_stats ingot_device_statistics(ingot_device *device) {
   ingot_device_stats stats = {.kernels_created = device->totals.kernels_created,
                               .kernels_compiled = device->totals.kernels_compiled,
                               .recordings = device->totals.recordings,
-                              .submissions = device->queue.submitted,
+                              .submissions = device->totals.submissions,
                               .driver_allocations = device->totals.driver_allocations,
                               .bytes_reserved = device->totals.bytes_reserved};
   for (Shard *shard = device->pool.shards; shard < device->pool.shards + SHARDS; shard++) {

@@ -40,7 +40,7 @@ const char *ingot_feature_name(ingot_feature feature) {
   return NULL;
 }
 
-static void remove_features(ingot_device_info *info, uint32_t features, const char *why) {
+void remove_features(ingot_device_info *info, uint32_t features, const char *why) {
   info->features &= ~features;
   for (size_t i = 0; i < COUNT_OF(switches); i++)
     if (switches[i].needs & ~info->features) info->features &= ~switches[i].bit;
@@ -97,7 +97,8 @@ static ingot_status discover(void) {
     /* An insertion sort keeps the back ends' order among devices of one kind. */
     for (size_t i = 0; i < found.count; i++) {
       Adapter adapter = found.adapters[i];
-      remove_features(&adapter.info, compiler_missing_features, compiler_missing_why);
+      remove_features(&adapter.info, 0, "the device lacks a feature that they need");
+      remove_features(&adapter.info, compiler_missing_features, "Ingot was built with a glslang older than 12.3");
       size_t place = i;
       for (; place && found.adapters[place - 1].info.kind > adapter.info.kind; place--)
         found.adapters[place] = found.adapters[place - 1];

@@ -119,7 +119,8 @@ static ingot_status create_texture(ingot_device *device, const ingot_image_info 
   if (status) {
     free(*image);
     *image = NULL;
-    return status == INGOT_ERROR_MEMORY ? fail_device_memory(device, INGOT_MEMORY_DEVICE, texel_bytes(info)) : status;
+    if (status == INGOT_ERROR_MEMORY) explain_shortage(device, INGOT_MEMORY_DEVICE, texel_bytes(info));
+    return status;
   }
   object_start(&(*image)->object, device, give_back);
   device->totals.driver_allocations++;
@@ -127,7 +128,8 @@ static ingot_status create_texture(ingot_device *device, const ingot_image_info 
   return INGOT_OK;
 }
 
-static ingot_status obtain(ingot_device *device, const ingot_image_info *info, ingot_image **image) {
+static ingot_status obtain(ingot_stream *stream, const ingot_image_info *info, ingot_image **image) {
+  ingot_device *device = stream->device;
   Shard *shard = pool_shard(device);
   queue_collect(device);
   *image = info->temporary ? take_idle(shard, info) : NULL;
@@ -141,11 +143,12 @@ static ingot_status obtain(ingot_device *device, const ingot_image_info *info, i
   pthread_mutex_unlock(&shard->lock);
   if (!is_new) return INGOT_OK;
   /* Submitted at once, so that it runs once and before the work of every stream. */
-  ingot_stream stream = {.device = device};
+  ingot_stream own = {.device = device};
   Operation prepare = {.kind = OPERATION_PREPARE, .resources = &(Resource){.texture = (*image)->texture}};
   ingot_status status =
-      stream_finish(&stream, stream_add(&stream, &prepare, &(Access){&(*image)->object, true}, 1, false, 0));
+      stream_finish(&own, stream_add(&own, &prepare, &(Access){&(*image)->object, true}, 1, false, 0));
   if (status) (*image)->info.temporary = false;
+  stream->ticket = MAX(stream->ticket, own.ticket);
   return status;
 }
 
@@ -263,7 +266,7 @@ ingot_status ingot_image_create(ingot_stream *stream, const ingot_image_desc *de
   REQUIRE(!source || dense_bytes(source, INGOT_FLOAT32) == dense_bytes(&info, INGOT_FLOAT32),
           "the source has another number of elements");
   ingot_image *made = NULL;
-  ingot_status status = obtain(stream->device, &info, &made);
+  ingot_status status = obtain(stream, &info, &made);
   if (!status && (chosen.data || source)) status = copy_dense(stream, made, NULL, chosen.source, chosen.data);
   if (!status && chosen.wait) status = ingot_stream_synchronize(stream);
   if (status)

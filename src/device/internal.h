@@ -79,7 +79,7 @@ ingot_status pool_take(ingot_device *device, size_t size, size_t alignment, ingo
 void pool_trim(ingot_device *device);
 
 /* Adds the size that was needed to the driver's message. */
-ingot_status fail_device_memory(ingot_device *device, ingot_memory memory, size_t bytes);
+void explain_shortage(ingot_device *device, ingot_memory memory, size_t bytes);
 
 /* image.c */
 
@@ -225,6 +225,13 @@ static inline Resource buffer_resource(const ingot_buffer *buffer, size_t offset
 /* The adapter that the options choose, less what they disable. */
 ingot_status adapter_choose(const ingot_device_options *options, Adapter *adapter);
 
+/* Takes features away, with those that need them. `why` is the reason to give if matrix units are among them. */
+void remove_features(ingot_device_info *info, uint32_t features, const char *why);
+
+/* probe.c */
+
+ingot_status device_probe(ingot_device *device);
+
 /* device.c */
 
 /* Owners (the user, models, streams) keep the device's caches. What is in those caches, and every other object, only
@@ -239,7 +246,7 @@ struct ingot_device {
   Queue queue;
   Pool pool;
   struct {
-    _Atomic uint64_t kernels_created, kernels_compiled, recordings, driver_allocations, bytes_reserved;
+    _Atomic uint64_t kernels_created, kernels_compiled, recordings, submissions, driver_allocations, bytes_reserved;
   } totals;
 };
 

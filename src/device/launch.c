@@ -27,6 +27,10 @@ ingot_argument ingot_arg_uint64(uint64_t value) {
 
 ingot_grid ingot_grid_flat(uint64_t count) { return (ingot_grid){{count, 1, 1}}; }
 
+ingot_grid ingot_grid_3d(uint64_t width, uint64_t height, uint64_t depth) {
+  return (ingot_grid){{height && depth ? width : 0, height, depth}};
+}
+
 ingot_grid ingot_grid_image(const ingot_image *image) {
   return image ? (ingot_grid){{image->info.width, image->info.height, image->info.slices}} : (ingot_grid){{0}};
 }

@@ -164,10 +164,10 @@ static ingot_status take_new_chunk(ingot_device *device, size_t length, size_t c
   return INGOT_OK;
 }
 
-ingot_status fail_device_memory(ingot_device *device, ingot_memory memory, size_t bytes) {
-  return fail(INGOT_ERROR_MEMORY, "out of %s memory: %zu bytes needed, with %llu already taken (%s)",
-              memory == INGOT_MEMORY_HOST ? "pinned host" : "device", bytes,
-              (unsigned long long)device->totals.bytes_reserved, ingot_last_error());
+void explain_shortage(ingot_device *device, ingot_memory memory, size_t bytes) {
+  error_set("out of %s memory: %zu bytes needed, with %llu already taken (%s)",
+            memory == INGOT_MEMORY_HOST ? "pinned host" : "device", bytes,
+            (unsigned long long)device->totals.bytes_reserved, ingot_last_error());
 }
 
 static ingot_status take_span(ingot_device *device, size_t length, ingot_memory memory, ingot_buffer **span) {
@@ -185,7 +185,8 @@ static ingot_status take_span(ingot_device *device, size_t length, ingot_memory 
   pool_trim(device);
   if ((*span = take_best_fit(&device->pool, length, memory))) return INGOT_OK;
   status = take_new_chunk(device, length, length, memory, span);
-  return status == INGOT_ERROR_MEMORY ? fail_device_memory(device, memory, length) : status;
+  if (status == INGOT_ERROR_MEMORY) explain_shortage(device, memory, length);
+  return status;
 }
 
 static void give_back(Object *object) {

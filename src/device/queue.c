@@ -102,6 +102,7 @@ ingot_status queue_submit(ingot_sequence *sequence, size_t batch, uint64_t *tick
     queue->running[next % MAX_RUNNING] = object_retain(&sequence->object);
     queue->staged_bytes += sequence->staged_bytes;
     queue->submitted = *ticket = next;
+    device->totals.submissions++;
   }
   pthread_mutex_unlock(&queue->lock);
   return status;

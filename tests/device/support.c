@@ -1,5 +1,7 @@
+#define _GNU_SOURCE
 #include "support.h"
 
+#include <ftw.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -92,3 +94,10 @@ void expect_words(ingot_stream *reader, ingot_buffer *buffer, uint32_t scale, ui
     if (words[i] != i * scale + shift) fail_msg("word %u is %u, not %u", i, words[i], i * scale + shift);
   free(words);
 }
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+  (void)status, (void)kind, (void)place;
+  return remove(path);
+}
+
+void remove_folder(const char *path) { assert_int_equal(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0); }

@@ -41,4 +41,11 @@ ingot_buffer *counting_buffer(ingot_device *owner, size_t count);
 /* Checks that word i of the buffer is i * scale + shift. */
 void expect_words(ingot_stream *reader, ingot_buffer *buffer, uint32_t scale, uint32_t shift);
 
+/* Removes a folder that a test made, and all that is in it. */
+void remove_folder(const char *path);
+
+/* The parts of the suite for the public API. Each returns its number of failures. */
+int test_devices(void), test_buffers(void), test_streams(void), test_kernels(void), test_launches(void),
+    test_images(void), test_threads(void);
+
 #endif

@@ -1,0 +1,101 @@
+/* The first use of a driver tries each optional fast path on a known answer, and switches off those that fail. */
+#include "base/workers.h"
+#include "device/compiler.h"
+#include "device/internal.h"
+
+#include "embedded.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_PROBES = 40, MAX_THREADS = 128, THREE = 3 };
+
+typedef struct Probe {
+  ingot_feature feature;
+  uint32_t threads;
+  char defines[192];
+  Key key;
+  bool failed;
+} Probe;
+
+typedef struct Probes {
+  ingot_device *device;
+  Probe at[MAX_PROBES];
+  size_t count;
+  uint32_t failed; /* features */
+} Probes;
+
+/* Notes a verdict that is in the cache, and otherwise lists the probe to be run. */
+static void add(Probes *probes, ingot_feature feature, const ingot_matrix_shape *shape) {
+  const Adapter *adapter = &probes->device->adapter;
+  if (!(adapter->info.features & feature)) return;
+  Probe probe = {feature, MIN(adapter->info.subgroup_size, MAX_THREADS)};
+  int length = snprintf(probe.defines, sizeof probe.defines, "#define %s\n#define THREADS %u\n",
+                        ingot_feature_name(feature), probe.threads);
+  if (shape)
+    snprintf(probe.defines + length, sizeof probe.defines - (size_t)length,
+             "#define ELEMENT %s_t\n#define M %u\n#define N %u\n#define K %u", ingot_type_name(shape->input), shape->m,
+             shape->n, shape->k);
+  probe.key = key_extend((Key){adapter->identity}, probe_glsl, strlen(probe_glsl));
+  probe.key = key_extend(probe.key, probe.defines, sizeof probe.defines);
+  Blob failed = cache_load(&probes->device->cache, probe.key);
+  if (failed.size && *(char *)failed.data) probes->failed |= feature;
+  if (!failed.size && compiler_present) probes->at[probes->count++] = probe;
+  free(failed.data);
+}
+
+static ingot_status run(void *context, size_t index) {
+  Probes *probes = context;
+  Probe *probe = &probes->at[index];
+  ingot_device *device = probes->device;
+  ingot_kernel_desc desc = {.name = "probe",
+                            .glsl = probe_glsl,
+                            .defines = probe->defines,
+                            .full_subgroups = probe->feature >= INGOT_FEATURE_SUBGROUPS};
+  uint32_t words[MAX_THREADS] = {0};
+  ingot_stream stream = {.device = device};
+  ingot_kernel *kernel = NULL;
+  ingot_buffer *buffer = NULL;
+  ingot_status status = ingot_kernel_create(device, &desc, &kernel);
+  /* A driver that cannot compile a path has failed it too, but perhaps not for good. */
+  if (status && status != INGOT_ERROR_MEMORY) {
+    log_message(INGOT_LOG_WARNING, "%s", ingot_last_error());
+    probe->failed = true;
+    return INGOT_OK;
+  }
+  if (!status) status = ingot_buffer_create(device, &(ingot_buffer_desc){sizeof words, .data = words}, &buffer);
+  if (!status) status = ingot_launch(&stream, kernel, ingot_grid_flat(1), buffer, THREE);
+  if (!status) status = ingot_download(&stream, words, buffer, 0, sizeof words);
+  ingot_buffer_release(buffer);
+  ingot_kernel_release(kernel);
+  TRY(stream_finish(&stream, status));
+  for (uint32_t i = 0; i < probe->threads; i++) probe->failed |= words[i] != THREE;
+  cache_store(&device->cache, probe->key, (Blob){&probe->failed, sizeof probe->failed});
+  return INGOT_OK;
+}
+
+ingot_status device_probe(ingot_device *device) {
+  ingot_device_info *info = &device->adapter.info;
+  Probes probes = {device};
+  add(&probes, INGOT_FEATURE_FLOAT16, NULL);
+  add(&probes, INGOT_FEATURE_NARROW_STORAGE, NULL);
+  add(&probes, INGOT_FEATURE_SUBGROUPS, NULL);
+  for (const ingot_matrix_shape *at = info->matrix_shapes; at < info->matrix_shapes + info->matrix_shape_count; at++) {
+    if (at->accumulator != INGOT_FLOAT32) continue;
+    if (at->input == INGOT_BFLOAT16) add(&probes, INGOT_FEATURE_MATRIX_BFLOAT16, at);
+    if (at->input == INGOT_FLOAT16) add(&probes, INGOT_FEATURE_MATRIX, at);
+    if (at->input == INGOT_FLOAT16 && at->n == at->k) add(&probes, INGOT_FEATURE_MATRIX_CONVERSION, at);
+  }
+  TRY(workers_run(&(Work){run, NULL, &probes, probes.count}));
+  for (size_t i = 0; i < probes.count; i++)
+    if (probes.at[i].failed) probes.failed |= probes.at[i].feature;
+  for (uint32_t rest = probes.failed; rest; rest &= rest - 1)
+    log_message(INGOT_LOG_WARNING, "%s failed the check of the feature %s, which is switched off", info->name,
+                ingot_feature_name((ingot_feature)(rest & -rest)));
+  remove_features(info, probes.failed, "they, or a feature that they need, failed a check of known answers");
+  /* The device starts the same, whether or not it was probed. */
+  kernels_forget(device);
+  ingot_device_trim(device);
+  memset(&device->totals, 0, sizeof device->totals);
+  return INGOT_OK;
+}
