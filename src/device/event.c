@@ -67,7 +67,7 @@ ingot_status ingot_stream_wait(ingot_stream *stream, ingot_event *event) {
 static ingot_status read_time(ingot_event *event, uint64_t *nanoseconds) {
   TRY(ingot_event_wait(event, INFINITY));
   if (!event->stamps) return fail(INGOT_ERROR_UNSUPPORTED, "the device has no timer");
-  return BACKEND(event->object.device, stamps_read, event->stamps, nanoseconds);
+  return queue_read_stamps(event->object.device, event->stamps, nanoseconds);
 }
 
 ingot_status ingot_event_elapsed(ingot_event *start, ingot_event *end, double *seconds) {

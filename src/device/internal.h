@@ -174,6 +174,8 @@ ingot_status queue_submit(ingot_sequence *sequence, size_t batch, uint64_t *tick
 /* Also releases what finished work held. Zero seconds only looks. */
 ingot_status queue_wait(ingot_device *device, uint64_t ticket, double seconds);
 
+ingot_status queue_read_stamps(ingot_device *device, Stamps *stamps, uint64_t *nanoseconds);
+
 /* Releases what finished work held, without waiting. */
 void queue_collect(ingot_device *device);
 

@@ -67,6 +67,10 @@ ingot_status queue_wait(ingot_device *device, uint64_t ticket, double seconds) {
   return queue->reached < ticket ? INGOT_TIMEOUT : INGOT_OK;
 }
 
+ingot_status queue_read_stamps(ingot_device *device, Stamps *stamps, uint64_t *nanoseconds) {
+  return note_loss(&device->queue, BACKEND(device, stamps_read, stamps, nanoseconds));
+}
+
 void queue_collect(ingot_device *device) {
   if (!device->queue.lost) queue_wait(device, device->queue.submitted, 0);
 }

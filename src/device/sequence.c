@@ -181,7 +181,7 @@ ingot_status sequence_times(ingot_sequence *sequence, double *seconds) {
   if (!sequence->stamp_count) return INGOT_OK;
   uint64_t *times;
   TRY(ALLOCATE(times, sequence->stamp_count));
-  ingot_status status = BACKEND(sequence->object.device, stamps_read, sequence->stamps, times);
+  ingot_status status = queue_read_stamps(sequence->object.device, sequence->stamps, times);
   for (uint32_t i = 0; i < sequence->stamp_count; i++) seconds[i] = 1e-9 * (double)(int64_t)(times[i] - times[0]);
   free(times);
   return status;

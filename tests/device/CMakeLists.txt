@@ -1,3 +1,7 @@
+ingot_add_fuzzer(spirv fuzz_spirv.c)
+ingot_add_shader(fuzz_spirv seed.comp)
+ingot_add_shader(fuzz_spirv tunable.comp DEFINES OFFSET=0)
+
 if(NOT INGOT_COMPILER)
   return()
 endif()

@@ -38,6 +38,11 @@ int open_device(void **state) {
 
 int close_device(void **state) {
   (void)state;
+  /* The event comes after the uploads of new buffers too, which belong to no stream. */
+  ingot_event *last;
+  OK(ingot_event_create(device, &last));
+  OK(ingot_event_record(stream, last));
+  ingot_event_release(last);
   OK(ingot_stream_synchronize(stream));
   assert_int_equal(ingot_device_statistics(device).bytes_in_use, 0);
   ingot_stream_release(stream);
