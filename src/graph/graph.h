@@ -137,7 +137,7 @@ Value graph_number(Graph *g, ingot_type type, double value);                    
 Value graph_integer(Graph *g, ingot_type type, int64_t value);                         /* the same, exact for int64 */
 Value graph_iota(Graph *g, ingot_type type, int64_t count);                            /* 0, 1, ... count - 1 */
 
-/* A uint32 scalar that differs from run to run. */
+/* A uint32 scalar that counts the model's runs. */
 Value graph_seed(Graph *g);
 
 /* The elements in row-major order, on the host. This is free for constants and shapes. For anything else it runs the

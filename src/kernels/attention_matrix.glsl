@@ -106,7 +106,7 @@ void load_queries() {
     }
 }
 
-// Each element of `places` holds the bits of its own row * FN + column.
+// Each element of `places` holds its own row * FN + column.
 void find_places() {
   subgroup_sync();
   for (int cell = lane; cell < FM * FN / 4; cell += SUBGROUP)
@@ -115,7 +115,7 @@ void find_places() {
   coopMatLoad(places, cells, scratch, PITCH, BY_ROWS);
 }
 
-void attend(int first_n, bool ragged) {
+void attend(int first_n) {
   Sum s[ROWS][KEYS];
   UNROLL for (int key = 0; key < KEYS; key++) {
     UNROLL for (int row = 0; row < ROWS; row++) s[row][key] = Sum(0.0);
@@ -129,11 +129,13 @@ void attend(int first_n, bool ragged) {
   UNROLL for (int row = 0; row < ROWS; row++) {
     Sum top = reference[row];
     UNROLL for (int key = 0; key < KEYS; key++) EACH(top) {
-      int m = first_m + row * FM + int(places[e]) / FN, n = first_n + key * FN + int(places[e]) % FN;
-      float x = score(batch, min(m, M - 1), ragged ? min(n, N - 1) : n, s[row][key][e]);
-      s[row][key][e] = x = ragged && n >= N ? -INFINITY : x;
-      top[e] = max(top[e], x);
+      int m = first_m + row * FM + quotient(int(places[e]), FN), n = first_n + key * FN + remainder(int(places[e]), FN);
+      s[row][key][e] = score(batch, min(m, M - 1), RAGGED_N != 0 ? min(n, N - 1) : n, s[row][key][e]);
     }
+    if (RAGGED_N != 0 && first_n + BLOCK > N)
+      UNROLL for (int key = 0; key < KEYS; key++) EACH(top)
+        s[row][key][e] = first_n + key * FN + remainder(int(places[e]), FN) < N ? s[row][key][e] : -INFINITY;
+    UNROLL for (int key = 0; key < KEYS; key++) EACH(top) top[e] = max(top[e], s[row][key][e]);
     bool exceeds = false;
     EACH(top) exceeds = exceeds || top[e] - reference[row][e] > MARGIN;
     if (subgroupAny(exceeds)) {
@@ -195,11 +197,7 @@ void main() {
     share();
     if (first_n + BLOCK < N) fetch(first_n + BLOCK);
     barrier();
-    if (first_m >= M) continue;
-    if (RAGGED_N != 0 && first_n + BLOCK > N)
-      attend(first_n, true);
-    else
-      attend(first_n, false);
+    if (first_m < M) attend(first_n);
   }
   if (first_m < M) finish();
 }

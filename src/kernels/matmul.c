@@ -9,6 +9,7 @@ enum { BAND = 8, PACK_TEAMS = 4 };
 
 void emit_fragments(Emitter *e) {
   e->kernel->matrix_units = e->kernel->full_subgroups = true;
+  emit_define(e, "SOFTWARE", e->target->device->kind == INGOT_DEVICE_SOFTWARE);
   emit_define(e, "FM", e->target->fragment.m);
   emit_define(e, "FN", e->target->fragment.n);
   emit_define(e, "FK", e->target->fragment.k);

@@ -16,5 +16,6 @@ layout(buffer_reference, buffer_reference_align = 16) restrict buffer Packed { u
 
 void subgroup_sync() {
   subgroupMemoryBarrierShared();
-  subgroupBarrier();
+  // A software device runs a subgroup in lockstep, and lavapipe takes this barrier for the whole workgroup's.
+  if (SOFTWARE == 0) subgroupBarrier();
 }

@@ -143,6 +143,7 @@ static ingot_status run_model(Run run) {
     forget_plans(model);
     status = attempt(run);
   }
+  model->runtime.runs++;
   pthread_mutex_unlock(&model->lock);
   return status;
 }

@@ -60,7 +60,7 @@ typedef struct Runtime {
   void *progress_user;
   atomic_bool cancel;
   bool overflowed; /* a result did not fit the fp16 in which it was stored */
-  uint64_t runs;
+  uint32_t runs; /* the seed of random operators */
   double compile_seconds;
 } Runtime;
 

@@ -1,5 +1,4 @@
 /* Records a plan for the addresses that are bound, and replays it. */
-#include "base/workers.h"
 #include "plan/plan.h"
 
 #include <string.h>
@@ -137,8 +136,7 @@ void plan_run(Plan *plan, Arena *scratch, const Binding *bindings, const Profile
   arena_check(scratch, runtime_reserve(runtime, &runtime->arena, plan->arena_bytes, INGOT_MEMORY_DEVICE));
   uint32_t *status = ingot_buffer_data(runtime->status);
   memset(status, 0, STATUS_WORDS * sizeof *status);
-  double now = clock_seconds();
-  status[SEED_OFFSET / sizeof *status] = (uint32_t)hash_bytes(++runtime->runs, &now, sizeof now);
+  status[SEED_OFFSET / sizeof *status] = runtime->runs;
   if (profiler)
     profile(plan, scratch, bindings, profiler);
   else

@@ -14,6 +14,7 @@ void runtime_close(Runtime *runtime) {
   ingot_buffer_release(runtime->arena);
   ingot_buffer_release(runtime->status);
   ingot_stream_release(runtime->stream);
+  if (runtime->device) ingot_device_trim(runtime->device);
   ingot_device_release(runtime->device);
 }
 
