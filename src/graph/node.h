@@ -52,7 +52,10 @@ typedef struct Attention {
   bool nan_to_zero; /* a row with every key masked gives zeros */
 } Attention;
 
-typedef enum RoutineKind { ROUTINE_SCAN } RoutineKind;
+typedef enum RoutineKind { ROUTINE_SCAN, ROUTINE_MERGE, ROUTINE_SCATTER, ROUTINE_SUPPRESS } RoutineKind;
+
+/* What every device offers a workgroup: 128 threads, and 16 KiB to hold a bit for each box. */
+enum { ROUTINE_THREADS = 128, MAX_SUPPRESSED_BOXES = 8 * (16 << 10) };
 
 typedef struct Group Group;
 typedef struct Use Use;

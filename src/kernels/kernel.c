@@ -73,6 +73,14 @@ Survey kernel_survey(Graph *g, const Group *group, const Target *target) {
   return s.survey;
 }
 
+/* Whether the node's operation is in functions.glsl, which would slow the compilation of every other kernel. */
+static bool needs_functions(const Node *node) {
+  Op op = node->op;
+  bool curve = op == OP_EXP || op == OP_TANH || op == OP_ERF || op == OP_SIGMOID;
+  if (curve) return node->type == INGOT_FLOAT64;
+  return type_is_float(node->type) && ((op >= OP_EXPM1 && op <= OP_ATANH) || (op >= OP_MOD && op <= OP_POW));
+}
+
 Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const Target *target) {
   static void (*const anchored[])(Emitter *) = {[NODE_MATMUL] = generate_matmul,
                                                 [NODE_PACK] = generate_pack,
@@ -81,7 +89,7 @@ Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const
   Kernel kernel = {.defines.arena = g->arena, .functions.arena = g->arena};
   Emitter e = {.g = g, .arena = g->arena, .target = target, .group = group, .survey = survey, .kernel = &kernel};
   e.operands = NEW(g->arena, const char *, survey->operands.count + 1);
-  bool wide[2] = {0};
+  bool wide[2] = {0}, small_floats = false, functions = false;
   for (size_t i = 0; i < survey->computed.count; i++) {
     const Node *node = survey->computed.at[i];
     if (node->kind == NODE_MAP || node->kind == NODE_FOLD || node->kind == NODE_REDUCE)
@@ -89,10 +97,14 @@ Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const
     for (int j = -1; j < node->input_count; j++) {
       ingot_type type = j < 0 ? node->type : node->input[j]->type;
       wide[type == INGOT_FLOAT64] |= ingot_type_bits(type) == 64;
+      small_floats |= type_is_float(type) && ingot_type_bits(type) < 16;
     }
+    functions |= needs_functions(node);
   }
   emit_define(&e, "USES_INT64", wide[0]);
   emit_define(&e, "USES_FLOAT64", wide[1]);
+  emit_define(&e, "USES_SMALL_FLOATS", small_floats);
+  emit_define(&e, "USES_FUNCTIONS", functions);
   (group->anchor ? anchored[group->anchor->kind] : group->reductions.count ? generate_reduce : generate_map)(&e);
   size_t pushed = kernel_push_words(target->device);
   emit_define(&e, "PUSH_WORDS", (int64_t)(kernel.words.count > pushed ? pushed + 2 : kernel.words.count));
@@ -118,13 +130,12 @@ const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *targ
   text_add(&text, "#version 460\n");
   for (size_t i = 0; i < COUNT_OF(features); i++)
     text_format(&text, "#define HAS_%s %d\n", features[i].name, !!(target->device->features & features[i].bit));
-  const char *parts[] = {text_string(&kernel->defines),
-                         memory_glsl,
-                         types_glsl,
-                         ops_glsl,
-                         kernel->matrix_units ? matrix_glsl : "",
-                         kernel->template,
-                         text_string(&kernel->functions)};
-  for (size_t i = 0; i < COUNT_OF(parts); i++) text_add(&text, parts[i]);
+  text_format(&text, "#define EXACT_DIVISION %s\n", target->device->kind == INGOT_DEVICE_SOFTWARE ? "true" : "false");
+  text_format(&text, "%s%s%s%s", text_string(&kernel->defines), memory_glsl, types_glsl, ops_glsl);
+  for (int bits = 32; bits <= 64; bits *= 2)
+    text_format(&text, "#if %s\n#define REAL_BITS %d\n%s#if USES_FUNCTIONS\n%s#endif\n#undef REAL_BITS\n#endif\n",
+                bits == 32 ? "1" : "USES_FLOAT64", bits, real_glsl, functions_glsl);
+  text_format(&text, "%s%s%s", kernel->matrix_units ? matrix_glsl : "", kernel->template,
+              text_string(&kernel->functions));
   return text.data;
 }

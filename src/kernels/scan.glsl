@@ -1,8 +1,9 @@
-// A running sum or product along rows of SIZE_0 elements.
+// Running sums or products over [any, SIZE_0, SIZE_1], along the middle axis, with a thread for each.
 void main() {
-  int row = group_index() * THREADS + thread_index();
-  if (spare_group() || row >= ITEMS) return;
-  Result total = input0(row * SIZE_0);
-  output0(row * SIZE_0, total);
-  for (int i = 1; i < SIZE_0; i++) output0(row * SIZE_0 + i, total = combine(total, input0(row * SIZE_0 + i)));
+  int item = item_index();
+  if (item < 0) return;
+  int at = quotient(item, SIZE_1) * SIZE_0 * SIZE_1 + remainder(item, SIZE_1);
+  Result total = input0(at);
+  output0(at, total);
+  for (int i = 1; i < SIZE_0; i++) output0(at + i * SIZE_1, total = combine(total, input0(at + i * SIZE_1)));
 }
