@@ -61,7 +61,7 @@ static void remove_label(Term *term, int axis) {
 
 static Term read_operand(Call *c, const char **text, Value x) {
   const char *start = *text;
-  int spare = MAX(rank_of(x) - parse_term(c, &start, 0).count, 0);
+  int letters = parse_term(c, &start, 0).count, spare = MAX(rank_of(x) - letters, 0);
   Term term = parse_term(c, text, axes_between(MAX_RANK - spare, MAX_RANK));
   require(c, term.count == rank_of(x), "a term has %d labels for the shape %s", term.count,
           shape_text(c->g, &x->shape));

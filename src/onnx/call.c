@@ -51,11 +51,14 @@ OnnxValue *output_value(Call *c, size_t index) { return &c->frame->values[output
 bool wants_output(const Call *c, size_t index) { return c->frame->needed[output_slot(c, index)]; }
 void set_output(Call *c, size_t index, Value x) { *output_value(c, index) = (OnnxValue){.tensor = x}; }
 
+static void require_integers(Call *c, Value x) {
+  require(c, !type_is_float(x->type), "a size, axis or count is %s, and must be an integer", ingot_type_name(x->type));
+}
+
 Ints read_ints(Call *c, Value x) {
   static const int64_t none[1];
   if (!x) return (Ints){0};
-  require(c, !type_is_float(x->type), "a size, axis or count has the type %s, and must be an integer",
-          ingot_type_name(x->type));
+  require_integers(c, x);
   size_t count = (size_t)tensor_count(x);
   if (count > MAX_STEPS) call_refuse(c, "a list has %zu sizes, and the limit is %d", count, MAX_STEPS);
   return (Ints){count ? &graph_read(c->g, x)->i : none, count};
@@ -67,7 +70,8 @@ static void require_single(Call *c, Value x) {
 
 int64_t read_int(Call *c, Value x) {
   require_single(c, x);
-  return read_ints(c, x).at[0];
+  require_integers(c, x);
+  return graph_read(c->g, x)->i;
 }
 
 double read_number(Call *c, Value x) {

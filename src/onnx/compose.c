@@ -23,9 +23,6 @@ Value keep_where(Call *c, Value mask, Value x, double otherwise) {
 }
 
 Value power(Call *c, Value x, double exponent) {
-  if (exponent == 1) return x;
-  if (exponent == 2) return square(c, x);
-  if (exponent == 3) return multiply(c, square(c, x), x);
   return exponent == 0.5 ? unary(c, OP_SQRT, x) : with(c, OP_POW, x, exponent);
 }
 

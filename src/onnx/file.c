@@ -47,13 +47,13 @@ static char *real_path(Arena *arena, const char *path) {
 
 static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
 
-/* In the Hugging Face cache, the files under models--NAME/snapshots/ are links into models--NAME/blobs/. */
+/* In a Hugging Face cache, the files under models--NAME/snapshots/ are links into the blobs/ of that model or of the
+ * whole cache. */
 static bool is_cached_blob(Arena *arena, const char *folder, const char *path) {
-  for (const char *at = folder; (at = strstr(at, "/models--")); at++) {
-    const char *end = strchr(at + 1, '/');
-    if (end && starts_with(end, "/snapshots/") &&
-        starts_with(path, arena_format(arena, "%.*s/blobs/", (int)(end - folder), folder)))
-      return true;
+  for (const char *model = folder; (model = strstr(model, "/models--")); model++) {
+    const char *end = strchr(model + 1, '/'), *owners[] = {end, model};
+    for (int i = 0; i < 2 && end && starts_with(end, "/snapshots/"); i++)
+      if (starts_with(path, arena_format(arena, "%.*s/blobs/", (int)(owners[i] - folder), folder))) return true;
   }
   return false;
 }

@@ -2,13 +2,7 @@
 #include "onnx/compose.h"
 
 static Value lower_gather(Call *c) {
-  Value x = input(c, 0), indices = input(c, 1);
-  int axis = attr_axis(c, "axis", 0, rank_of(x));
-  if (!rank_of(indices) && graph_is_constant(indices)) { /* a view */
-    int64_t size = x->shape.dim[axis], index = read_int(c, indices);
-    if (index >= -size && index < size) return pick(c, x, axis, index < 0 ? index + size : index);
-  }
-  return graph_take(c->g, x, axis, indices);
+  return graph_take(c->g, input(c, 0), attr_axis(c, "axis", 0, rank_of(input(c, 0))), input(c, 1));
 }
 
 static void require_same_rank(Call *c, Value x, Value indices) {

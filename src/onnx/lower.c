@@ -115,15 +115,15 @@ const Operator function_operator = {"function", lower_function};
 
 static void lower_main(void *lowering) {
   Lowering *l = lowering;
-  const Body *body = &l->model->main.body;
+  Slots wanted = {NEW(l->g->arena, Slot, l->wanted_count), l->wanted_count};
+  for (size_t i = 0; i < wanted.count; i++) wanted.at[i] = l->model->results.at[l->wanted[i]];
+  Body body = l->model->main.body;
+  body.outputs = wanted;
   Frame frame = open_frame(l->g, &l->model->main, NULL);
-  for (size_t i = 0; i < l->wanted_count; i++) frame.needed[body->outputs.at[l->wanted[i]]] = true;
-  run_body(l, (Closure){body, &frame}, l->inputs);
-  for (size_t i = 0; i < l->wanted_count; i++) {
-    l->results[i] = *frame_value(l->g, &frame, body->outputs.at[l->wanted[i]]);
+  run_graph(&(Call){l->g}, (Closure){&body, &frame}, l->inputs, l->results);
+  for (size_t i = 0; i < wanted.count; i++)
     if (l->results[i].kind == INGOT_TENSOR && !l->results[i].tensor)
-      graph_fail(l->g, "the output '%s' has no value", l->model->info.outputs[l->wanted[i]].name);
-  }
+      graph_fail(l->g, "output %zu of the model has no value", l->wanted[i]);
 }
 
 void onnx_lower(const OnnxModel *model, Graph *g, const OnnxValue *inputs, const size_t *wanted, size_t wanted_count,

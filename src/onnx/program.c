@@ -77,9 +77,7 @@ static void define_constant(Reader *r, Scope *scope, const char *text, const Wei
     *table_slot(&r->scratch, &scope->constants, &key, sizeof key) = table_find(&scope->names, text, strlen(text));
 }
 
-static void define_initialiser(Reader *r, Scope *scope, IngotPb__Tensor *dense, IngotPb__Sparse *sparse) {
-  const Weight *weight = weight_declare(r, dense, sparse);
-  const char *text = dense ? dense->name : sparse->values->name;
+static void define_initialiser(Reader *r, Scope *scope, const char *text, const Weight *weight) {
   const Name *input = table_find(&scope->names, text, strlen(text));
   if (!input || scope->function->weights.at[input->slot])
     define_constant(r, scope, text, weight);
@@ -246,9 +244,12 @@ static char **port_names(Reader *r, IngotPb__Port *const *ports, size_t count) {
 
 static void read_graph(Reader *r, Scope *scope, const IngotPb__Graph *graph, Body *body) {
   body->inputs = define_inputs(r, scope, port_names(r, graph->input, graph->n_input), graph->n_input);
-  for (size_t i = 0; i < graph->n_initializer; i++) define_initialiser(r, scope, graph->initializer[i], NULL);
-  for (size_t i = 0; i < graph->n_sparse_initializer; i++)
-    define_initialiser(r, scope, NULL, graph->sparse_initializer[i]);
+  for (size_t i = 0; i < graph->n_initializer; i++)
+    define_initialiser(r, scope, graph->initializer[i]->name, weight_declare(r, graph->initializer[i], NULL));
+  for (size_t i = 0; i < graph->n_sparse_initializer; i++) {
+    const Weight *weight = weight_declare(r, NULL, graph->sparse_initializer[i]);
+    define_initialiser(r, scope, graph->sparse_initializer[i]->values->name, weight);
+  }
   read_nodes(r, scope, graph->node, graph->n_node, body);
   body->outputs = resolve_all(r, scope, port_names(r, graph->output, graph->n_output), graph->n_output);
 }
@@ -276,6 +277,30 @@ static const Function *read_function(Reader *r, Callee *callee) {
   return callee->function = function;
 }
 
+/* Lists the results of the main graph's nodes, which a run can ask for as well as for the outputs. */
+static void list_values(Reader *r, const Scope *scope, const IngotPb__Graph *graph) {
+  OnnxModel *model = r->model;
+  const Body *body = &model->main.body;
+  size_t slots = model->main.weights.count, count = 0;
+  const char **names = NEW(&r->scratch, const char *, slots);
+  for (size_t i = 0; i < graph->n_node; i++)
+    for (char **text = graph->node[i]->output; text != graph->node[i]->output + graph->node[i]->n_output; text++)
+      if (**text) names[((const Name *)table_find(&scope->names, *text, strlen(*text)))->slot] = *text;
+
+  ingot_value *values = NEW(r->arena, ingot_value, slots);
+  model->results = (Slots){NEW(r->arena, Slot, body->outputs.count + slots), body->outputs.count};
+  memcpy(model->results.at, body->outputs.at, body->outputs.count * sizeof(Slot));
+  for (const Step *step = body->steps; step < body->steps + body->step_count; step++)
+    for (size_t i = 0; i < step->outputs.count; i++) {
+      Slot slot = step->outputs.at[i];
+      if (slot == SLOT_OMITTED_OUTPUT) continue;
+      values[count++] = (ingot_value){arena_string(r->arena, names[slot]), step->name, step->type};
+      model->results.at[model->results.count++] = slot;
+    }
+  model->info.values = values;
+  model->info.value_count = count;
+}
+
 void program_read(Reader *r, const IngotPb__Model *file) {
   for (size_t i = 0; i < file->n_functions; i++) {
     const IngotPb__Function *f = file->functions[i];
@@ -293,6 +318,7 @@ void program_read(Reader *r, const IngotPb__Model *file) {
   read_graph(r, &scope, file->graph, &model->main.body);
   /* Operators mean different things in different opsets, and a file cut short loses its imports first. */
   if (!file->n_opset_import) reader_fail(r, "the model names no opset: it is truncated or damaged");
+  list_values(r, &scope, file->graph);
   model->info.opset = model->main.opset;
   model->info.operators = r->uses.at;
   model->info.operator_count = r->uses.count;

@@ -85,6 +85,7 @@ struct OnnxModel {
   Arena arena;
   ingot_model_info info;
   Function main;
+  Slots results; /* of the info's outputs, then of its values */
 };
 
 #endif

@@ -1,8 +1,6 @@
 /* Random numbers, as a hash of the element's position, the node and the run. */
 #include "onnx/compose.h"
 
-#include <time.h>
-
 /* The finaliser of MurmurHash3. */
 static Value mix(Call *c, Value x) {
   x = times(c, binary(c, OP_XOR, x, with(c, OP_SHIFT_RIGHT, x, 16)), 0x85ebca6b);
@@ -10,14 +8,12 @@ static Value mix(Call *c, Value x) {
   return binary(c, OP_XOR, x, with(c, OP_SHIFT_RIGHT, x, 16));
 }
 
-/* float32 in (0, 1). Each call draws from a stream of its own, also when a loop repeats the node. */
+/* float32 in (0, 1). Each call draws from a stream of its own, also when a loop repeats the node. A node with a seed
+ * gives the same numbers in every run. */
 static Value uniform(Call *c, const Shape *shape) {
-  double seed = attr_float(c, "seed", NAN);
-  struct timespec now = {0};
-  if (isnan(seed)) timespec_get(&now, TIME_UTC);
-  uint64_t stream =
-      hash_number(hash_bytes((uint64_t)(now.tv_sec << 30 | now.tv_nsec), &seed, sizeof seed), count_steps(c, 1));
-  Value key = mix(c, plus(c, mix(c, graph_seed(c->g)), (uint32_t)stream));
+  double seed = attr_float(c, "seed", 0);
+  Value key = graph_integer(c->g, INGOT_UINT32, (uint32_t)hash_bytes((uint64_t)count_steps(c, 1), &seed, sizeof seed));
+  if (!attribute(c, "seed")) key = add(c, key, graph_seed(c->g));
   Value places = reshape(c, graph_iota(c->g, INGOT_UINT32, tensor_count(filled(c, INGOT_BOOL, shape, 0))), shape);
   Value bits = mix(c, binary(c, OP_XOR, mix(c, add(c, places, key)), key));
   return times(c, plus(c, cast(c, with(c, OP_SHIFT_RIGHT, bits, 9), INGOT_FLOAT32), 0.5), 0x1p-23);

@@ -130,8 +130,8 @@ static void read_axes(Call *c, const Method *m, Value x, Axis *axes) {
     named[i]->start = (float)roi[i].f;
     named[i]->end = (float)roi[count + i].f;
   }
-  require(c, !sizes.count || sizes.count == count, "there are %zu sizes for %zu axes", sizes.count, count);
   if (sizes.count) {
+    require(c, sizes.count == count, "there are %zu sizes for %zu axes", sizes.count, count);
     fit_sizes(c, named, sizes);
     return;
   }

@@ -1,0 +1,113 @@
+"""Branches, loops, functions and sequences."""
+
+import numpy as np
+import pytest
+
+import ingot
+import tiny
+from node_tests import run_ingot
+from oracle import assert_agrees, real
+
+BRANCH = """(float[N, 200] x) => (float[N, M] y) {
+    doubled = Add(x, x)
+    total = ReduceSum<keepdims = 0>(doubled)
+    zero = Constant<value_float = 0.0>()
+    positive = Greater(total, zero)
+    y = If(positive) <
+        then_branch = wide() => (float[N, M] a) { a = Concat<axis = 1>(doubled, x) },
+        else_branch = nested() => (float[N, M] b) {
+            b = If(positive) <then_branch = never() => (float[N, M] c) { c = Neg(x) },
+                              else_branch = always() => (float[N, M] c) { c = Exp(doubled) }>
+        }>
+}"""
+
+GROW = """(float[100] x, int64 most, float limit) => (float[100] y, float[N, 100] trail) {
+    go = Constant<value = bool {1}>()
+    y, trail = Loop(most, go, x) <body = step(int64 i, bool was, float[100] v) => (bool more, float[100] w, float[100] t) {
+        count = Cast<to = 1>(i)
+        t = Add(v, count)
+        w = Add(t, v)
+        peak = ReduceMax<keepdims = 0>(w)
+        more = Less(peak, limit)
+    }>
+}"""
+
+COLLECT = """(float[N, 3] x) => (float[3, N] y) {
+    empty = SequenceEmpty()
+    rows = SplitToSequence<keepdims = 0>(x)
+    count = SequenceLength(rows)
+    all = Loop(count, "", empty) <body = step(int64 i, bool go, seq(float[3]) s) => (bool more, seq(float[3]) t) {
+        more = Identity(go)
+        row = SequenceAt(rows, i)
+        front = Constant<value_int = 0>()
+        t = SequenceInsert(s, row, front)
+    }>
+    y = ConcatFromSequence<axis = 1, new_axis = 1>(all)
+}"""
+
+SCAN = """(float[2] start, float[2, 5] a, float[5, 2] b) => (float[2] end, float[2, 5] sums) {
+    end, sums = Scan(start, a, b) <num_scan_inputs = 2, scan_input_axes = [-1, 0], scan_input_directions = [1, 0],
+        scan_output_axes = [1], scan_output_directions = [1],
+        body = step(float[2] s, float[2] p, float[2] q) => (float[2] t, float[2] u) { r = Mul(s, p) t = Add(r, q) u = Neg(t) }>
+}"""
+
+FUNCTIONS = """(float[4] x) => (float[4] y, float[4] z) {
+    y = my.Outer<slope = 0.5>(x)
+    z = my.Outer(y, x)
+}
+<domain: "my", opset_import: ["": 21, "my": 1]>
+Outer<slope: float = 0.25>(x, low) => (y) { t = my.Inner<a: float = @slope>(x) y = Max(t, x) }
+<domain: "my", opset_import: ["": 21]>
+Inner<a>(x) => (y) { k = Constant<value_float: float = @a>() t = LeakyRelu<alpha: float = @a>(x) y = Mul(t, k) }
+<domain: "my", opset_import: ["": 21, "my": 1]>
+Unused(x) => (y) { y = my.Unknown(x) }
+"""
+
+
+def test_one_model_takes_either_branch_as_its_data_says():
+    session = ingot.InferenceSession(tiny.data(BRANCH))
+    x = abs(real(3, 200))
+    for _ in range(2):
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], np.hstack([2 * x, x]))
+        np.testing.assert_allclose(session.run(None, {"x": -x})[0], np.exp(-2 * x), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("most", "limit"), [(0, 9), (3, 1e9), (2**62, 500)])
+def test_a_loop_ends_by_its_count_or_its_condition(most, limit):
+    assert_agrees(tiny.data(GROW), {"x": real(100), "most": np.array(most), "limit": np.array(limit, np.float32)})
+
+
+def test_a_loop_carries_a_sequence():
+    assert_agrees(tiny.data(COLLECT), {"x": real(6, 3)})
+
+
+def test_a_scan_follows_its_axes_and_directions():
+    assert_agrees(tiny.data(SCAN), {"start": real(2), "a": real(2, 5), "b": real(5, 2)})
+
+
+def test_functions_pass_attributes_on_and_have_defaults():
+    x = real(4)
+    y, z = run_ingot(tiny.data(FUNCTIONS), {"x": x})
+    np.testing.assert_array_equal(y, np.where(x < 0, x / 4, x))
+    np.testing.assert_array_equal(z, np.where(x < 0, x / 64, x))
+
+
+def test_only_the_wanted_outputs_are_lowered():
+    graph = "(float[2] x, float[3] other) => (float[2] good, float[2] bad) { good = Neg(x) bad = Add(x, other) }"
+    session, feed = ingot.InferenceSession(tiny.data(graph)), {"x": real(2), "other": real(3)}
+    np.testing.assert_array_equal(session.run(["good"], feed)[0], -feed["x"])
+    with pytest.raises(ingot.Error, match=r"Add node 'bad'.*\[2\].*\[3\]"):
+        session.run(None, feed)
+
+
+def test_an_endless_loop_is_refused():
+    graph = """(float[1] x) => (float[1] y) {
+        y = Loop("", "", x) <body = step(int64 i, bool go, float[1] v) => (bool go, float[1] v) {}>
+    }"""
+    with pytest.raises(ingot.Unsupported, match="limit"):
+        run_ingot(tiny.data(graph), {"x": real(1)})
+
+
+def test_a_long_recurrence_runs():
+    graph = "(float[T, 1, 2] x) => (float[T, 1, 1, 4] y) { y = GRU<hidden_size = 4>(x, w, r) }"
+    assert_agrees(tiny.data(graph, w=real(1, 12, 2), r=0.3 * real(1, 12, 4)), {"x": real(2000, 1, 2)})
