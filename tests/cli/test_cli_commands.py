@@ -133,8 +133,8 @@ def test_check_names_the_first_node_that_differs(cli, tmp_path):
     graph = """(float[64, 128] x) => (float[64, 128] y) {
         [fine] a = MatMul(x, same)  [lossy] b = MatMul(a, cancel)  [later] y = Neg(b) }"""
     same = np.eye(128, dtype=np.float32)
-    model = tiny.save(tmp_path, graph, same=same, cancel=2049 * same - 2048 * np.roll(same, 1, 0))
-    np.save(tmp_path / "x.npy", np.ones((64, 128), np.float32))
+    model = tiny.save(tmp_path, graph, same=same, cancel=same + np.roll(same, 1, 0))
+    np.save(tmp_path / "x.npy", np.tile(np.float32([2049, -2048]), (64, 64)))
     result = cli("check", model, "--input", tmp_path / "x.npy", "--precision", "fp16", status=1)
     assert 'first node that differs is MatMul "lossy"' in result.stdout
 

@@ -1,7 +1,11 @@
 """`ingot run`: names, output files and classes."""
 
 import json
+import os
 import resource
+import select
+import subprocess
+import sys
 from urllib.parse import unquote
 
 import numpy as np
@@ -75,18 +79,26 @@ def test_output_names_stay_in_the_folder_and_apart(cli, tmp_path):
     assert {unquote(path.stem) for path in (tmp_path / "out").iterdir()} > {n for n in names if len(n) < 200}
 
 
-def test_a_failed_write_keeps_the_old_file(cli, tmp_path):
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_failed_write_keeps_the_old_file(build, tmp_path):
     np.save("large.npy", np.ones(1 << 20, np.float32))
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out/y.npy").write_text("old")
-    model = tiny.save(tmp_path, tiny.identity("float[n]"))
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 21, 1 << 21))
-
-    result = cli("run", model, "--input", "large.npy", "--output-dir", "out", status=1, preexec_fn=limit)
-    assert "cannot write out/y.npy: File too large" in result.stderr
-    assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == {"y.npy": "old"}
+    (out := tmp_path / "out").mkdir()
+    os.mkfifo(out / "d.npy")
+    (out / "m.npy").write_text("old")
+    options = ["--input=a=large.npy", "--input=b=large.npy", "--output-dir=out"]
+    with subprocess.Popen(
+        [build / "ingot", "run", tiny.save(tmp_path, SUBTRACT), *options], stderr=subprocess.PIPE
+    ) as run:
+        # The pipe holds the command back, so that the limit comes after the run: it would break lavapipe too.
+        with open(os.open(out / "d.npy", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+            assert select.select([pipe], [], [], 60)[0]
+            os.set_blocking(pipe.fileno(), True)
+            resource.prlimit(run.pid, resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+            pipe.read()
+        assert b"cannot write out/m.npy: File too large" in run.stderr.read()
+    assert run.returncode == 1
+    assert sorted(os.listdir(out)) == ["d.npy", "m.npy"]
+    assert (out / "m.npy").read_text() == "old"
 
 
 @pytest.mark.parametrize("port", ["float[1, 3, h, w]", "uint8[h, w, 3]"])
