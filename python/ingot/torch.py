@@ -68,10 +68,11 @@ class _Export:
             self.places = [result.device if isinstance(result, torch.Tensor) else type(result) for result in results]
             del copies, results
             module = _Module(graph, args, self.fed, self.written).eval()
+            free = tuple({axis: torch.export.Dim.AUTO for j, axis in graph.free if j == i} for i in self.fed)
             program = torch.onnx.export(
                 module,
-                ([args[i].clone() for i in self.fed],),
-                dynamic_shapes=([{a: torch.export.Dim.AUTO for j, a in graph.free if j == i} for i in self.fed],),
+                tuple(args[i].clone() for i in self.fed),
+                dynamic_shapes=(free,) if graph.free else None,
                 dynamo=True,
                 verbose=False,
             )
@@ -119,7 +120,7 @@ class _Module(torch.nn.Module):  # type: ignore[misc]
         for i in graph.weights:
             self.register_buffer(f"weight{i}", None if i in written else args[i].detach().clone())
 
-    def forward(self, tensors: list[Any]) -> list[Any]:
+    def forward(self, *tensors: Any) -> list[Any]:
         args: list[Any] = [getattr(self, f"weight{i}", number) for i, number in enumerate(self.numbers)]
         for i, tensor in zip(self.fed, tensors, strict=True):
             args[i] = tensor.clone() if i in self.written else tensor

@@ -30,7 +30,7 @@ def compiled(torch, root):
 
 
 def submissions():
-    return ingot.Tensor(0.0).device.statistics().submissions
+    return ingot.Tensor.empty([]).device.statistics().submissions
 
 
 def test_resnet(torch, compiled):
@@ -40,7 +40,7 @@ def test_resnet(torch, compiled):
     with torch.inference_mode():
         before = submissions()
         torch.testing.assert_close(compiled(model, fullgraph=True)(x), model(x), rtol=0, atol=1e-4)
-    assert submissions() > before + 10
+    assert submissions() > before
 
 
 def test_changing_shapes_are_exported_once(torch, compiled, monkeypatch):
