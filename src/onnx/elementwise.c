@@ -203,8 +203,15 @@ static Value cast_to_exponent(Call *c, Value x) {
   return graph_bitcast(c->g, cast(c, exponent, INGOT_UINT8), INGOT_FLOAT8_E8M0);
 }
 
+/* ONNX leaves a float beyond an integer type's range undefined. For these types, its reference gives zero. */
+static Value cast_to_field(Call *c, Value x, ingot_type type) {
+  Value whole = cast(c, x, INGOT_INT32), field = cast(c, whole, type);
+  return keep_where(c, equal(c, cast(c, field, INGOT_INT32), whole), field, 0);
+}
+
 static Value cast_input(Call *c, ingot_type type) {
   Value x = input(c, 0);
+  if (type_is_float(x->type) && type_is_integer(type) && ingot_type_bits(type) < 8) return cast_to_field(c, x, type);
   if (x->type == type || ingot_type_bits(type) != 8 || !type_is_float(type)) return cast(c, x, type);
   if (type == INGOT_FLOAT8_E8M0) return cast_to_exponent(c, x);
   return attr_int(c, "saturate", 1) ? cast_saturating(c, x, type) : cast(c, x, type);

@@ -51,13 +51,26 @@ static Value lower_gather_nd(Call *c) {
   return graph_take(c->g, x, 0, rows);
 }
 
+/* Of each element and its updates. Integers round down. */
+static Value scatter_mean(Call *c, Value table, Value rows, Value updates) {
+  ingot_type type = type_is_float(table->type) ? widen(c, table)->type : INGOT_INT64;
+  Value sums = graph_scatter(c->g, OP_ADD, cast(c, table, type), rows, cast(c, updates, type));
+  Value counts = graph_scatter(c->g, OP_ADD, filled(c, type, SHAPE(table->shape.dim[0], 1), 1), rows,
+                               filled(c, type, SHAPE(tensor_count(rows), 1), 1));
+  if (!type_is_float(type)) sums = subtract(c, sums, binary(c, OP_MOD, sums, counts));
+  return cast(c, divide(c, sums, counts), table->type);
+}
+
 /* Combines `updates` into the rows of `table`, which is the first input reshaped. */
 static Value scatter_rows(Call *c, Value table, Value rows, Value updates) {
   static const Op ops[] = {OP_COPY, OP_ADD, OP_MUL, OP_MIN, OP_MAX};
-  Op op = ops[attr_choice(c, "reduction", CHOICES("none", "add", "mul", "min", "max"))];
+  size_t how = (size_t)attr_choice(c, "reduction", CHOICES("none", "add", "mul", "min", "max", "mean"));
+  rows = flatten(c, rows);
   table = merge_axes(c, table, 1, rank_of(table));
   updates = reshape(c, updates, SHAPE(tensor_count(rows), table->shape.dim[1]));
-  return reshape(c, graph_scatter(c->g, op, table, flatten(c, rows), updates), &input(c, 0)->shape);
+  table =
+      how < COUNT_OF(ops) ? graph_scatter(c->g, ops[how], table, rows, updates) : scatter_mean(c, table, rows, updates);
+  return reshape(c, table, &input(c, 0)->shape);
 }
 
 static Value lower_scatter_nd(Call *c) {

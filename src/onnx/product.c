@@ -20,7 +20,7 @@ static Value scaled_product(Call *c, Value a, Value b) {
 }
 
 static Value lower_gemm(Call *c) {
-  Value y = scaled_product(c, input_of_rank(c, 0, 2), input_of_rank(c, 1, 2)), bias = optional_input(c, 2);
+  Value y = scaled_product(c, input(c, 0), input_of_rank(c, 1, 2)), bias = optional_input(c, 2);
   double beta = attr_float(c, "beta", 1);
   return bias && beta != 0 ? add(c, y, times(c, bias, beta)) : y;
 }

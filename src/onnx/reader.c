@@ -30,7 +30,7 @@ void *reader_unpack(Reader *r, const ProtobufCMessageDescriptor *descriptor, con
   if (size > INT32_MAX) return NULL; /* protobuf's own limit */
   r->parser_budget += r->messages.count ? size : PARSER_BYTES + PARSER_GROWTH * size;
   ProtobufCMessage **message = PUSH(&r->scratch, r->messages);
-  *message = protobuf_c_message_unpack(descriptor, &(ProtobufCAllocator){parser_alloc, parser_free, r}, size, data);
+  *message = protobuf_c_message_unpack(descriptor, &r->allocator, size, data);
   arena_check(r->arena, r->parser_status);
   return *message;
 }
@@ -58,8 +58,9 @@ static void run_with_scratch(void *context) {
 ingot_status reader_run(const OnnxSource *source, OnnxModel *model, void (*body)(Reader *r)) {
   Job job = {{.source = source, .model = model, .arena = &model->arena}, body};
   Reader *r = &job.reader;
+  r->allocator = (ProtobufCAllocator){parser_alloc, parser_free, r};
   ingot_status status = arena_try(&r->scratch, run_with_scratch, &job);
-  for (size_t i = 0; i < r->messages.count; i++) protobuf_c_message_free_unpacked(r->messages.at[i], NULL);
+  for (size_t i = 0; i < r->messages.count; i++) protobuf_c_message_free_unpacked(r->messages.at[i], &r->allocator);
   mapping_close(&r->mapping);
   arena_free(&r->scratch);
   return status;

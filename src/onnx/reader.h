@@ -21,6 +21,7 @@ typedef struct Reader {
   Mapping mapping;
 
   LIST(ProtobufCMessage *) messages; /* to free */
+  ProtobufCAllocator allocator;
   size_t parser_budget;
   ingot_status parser_status;
 

@@ -71,10 +71,14 @@ static Value lower_log_cum_sum_exp(Call *c) {
   return cast(c, sums, x->type);
 }
 
+/* The largest term of the sum is one. Leaving it out keeps the digits of a probability close to one. */
 Value log_softmax(Call *c, Value x, int axis) {
   unsigned axes = 1u << graph_axis(c->g, axis, rank_of(x));
   Value wide = widen(c, x), shifted = subtract(c, wide, reduce(c, MAXIMUM, wide, axes));
-  return cast(c, subtract(c, shifted, reduce(c, LOG_SUM, unary(c, OP_EXP, shifted), axes)), x->type);
+  Value peaks = cast(c, with(c, OP_EQUAL, shifted, 0), shifted->type);
+  Value smaller = reduce(c, SUM, subtract(c, unary(c, OP_EXP, shifted), peaks), axes);
+  Value others = add(c, smaller, with(c, OP_MAX, plus(c, reduce(c, SUM, peaks, axes), -1), 0));
+  return cast(c, subtract(c, shifted, unary(c, OP_LOG1P, others)), x->type);
 }
 
 static Value hardmax(Call *c, Value x, int axis) {

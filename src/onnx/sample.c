@@ -97,6 +97,10 @@ static Value lower_affine_grid(Call *c) {
   return cast(c, grid, theta->type);
 }
 
+static Value zero_if_empty(Call *c, Value maximum) {
+  return where(c, with(c, OP_EQUAL, maximum, -INFINITY), number(c, maximum, 0), maximum);
+}
+
 /* The axes are [1, C, region, bin y, bin x, sample y, sample x]. Regions with fewer samples than the most are masked.
  */
 static Value lower_roi_align(Call *c) {
@@ -133,7 +137,7 @@ static Value lower_roi_align(Call *c) {
   Value y =
       combine_corners(c, op, pictures, axes, 2, unsqueeze(c, unsqueeze(c, along(c, entries, 2, RANK), 0), 0), NULL);
   y = graph_reduce(c->g, op, keep_where(c, used, keep_where(c, inside, y, 0), take_maximum ? -INFINITY : 0), SAMPLES);
-  y = take_maximum ? keep_where(c, graph_reduce(c->g, OP_MAX, used, SAMPLES >> 2), y, 0) : divide(c, y, total);
+  y = take_maximum ? zero_if_empty(c, y) : divide(c, y, total);
   return cast(c, move_axis(c, drop_axes(c, y, 1 | SAMPLES), 0, 1), x->type);
 }
 
@@ -154,7 +158,7 @@ static Value lower_max_roi_pool(Call *c) {
                         less(c, at, unary(c, OP_CEIL, multiply(c, plus(c, which, 1), bin))));
     y = reduce_axis(c, OP_MAX, keep_where(c, inside, unsqueeze(c, y, 2 + i), -INFINITY), 3 + i);
   }
-  return where(c, with(c, OP_EQUAL, y, -INFINITY), number(c, y, 0), y);
+  return zero_if_empty(c, y);
 }
 
 /* Samples [N * offset groups, channels of one, taps..., places...], and multiplies that by the weights. */

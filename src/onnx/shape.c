@@ -170,8 +170,8 @@ static Value lower_pad(Call *c) {
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
   for (size_t i = 0; i < count; i++) {
     int axis = graph_axis(c->g, axes.at ? axes.at[i] : (int64_t)i, rank_of(x));
-    before[axis] = checked_size(c, "pads", pads.at[i], -x->shape.dim[axis]);
-    after[axis] = checked_size(c, "pads", pads.at[count + i], -x->shape.dim[axis]);
+    before[axis] = checked_size(c, "pads", pads.at[i], -INT32_MAX);
+    after[axis] = checked_size(c, "pads", pads.at[count + i], -INT32_MAX);
   }
   int mode = attr_choice(c, "mode", CHOICES("constant", "edge", "wrap", "reflect"));
   if (mode == PAD_CONSTANT) {
