@@ -36,14 +36,17 @@ static Node *find_product(Node *node, int depth, int *budget) {
 
 /* Moves a constant factor from an operand to the scores, where it costs no kernel. */
 static Value without_factor(Graph *g, Value x, Value *scores) {
-  const Node *node = x->node;
-  if (!node_is_map(node, OP_MUL) && !node_is_map(node, OP_DIV)) return x;
-  Value factor = node->input[1];
-  if (!tensor_is_identity(node->input[0]) || !factor->node->constant || factor->node->count != 1) return x;
-  *scores = graph_binary(g, node->op, *scores, tensor_drop(g, factor, 0, factor->shape.rank));
-  Tensor *bare = tensor_copy(g, x);
-  bare->node = node->input[0]->node;
-  return bare;
+  for (int peeled = 0; peeled < 4; peeled++) {
+    const Node *node = x->node;
+    if (!node_is_map(node, OP_MUL) && !node_is_map(node, OP_DIV)) break;
+    Value rest = node->input[0], factor = node->input[1];
+    if (!factor->node->constant || factor->node->count != 1) break;
+    *scores = graph_binary(g, node->op, *scores, tensor_drop(g, factor, 0, factor->shape.rank));
+    Tensor *bare = tensor_copy(g, x);
+    bare->node = (tensor_is_identity(rest) ? rest : graph_copy(g, rest, NULL, false))->node;
+    x = bare;
+  }
+  return x;
 }
 
 /* `node` with `score` in the place of `product`; `node` itself if it does not depend on that. */

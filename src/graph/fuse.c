@@ -19,7 +19,7 @@ typedef struct Demand {
 
   uint64_t row;     /* set if the node is a reduction or a function of one: how that reduction's domain reads it */
   bool scored;      /* depends on a NODE_SCORE, so it exists only inside an attention */
-  bool near_anchor; /* could be the epilogue of a product */
+  bool near_anchor; /* could be the epilogue of a product or of a window */
 } Demand;
 
 static uint64_t access_of(Value x) {
@@ -31,11 +31,19 @@ static uint64_t access_of(Value x) {
 
 static bool is_anchor_kind(const Node *node) { return node->kind == NODE_MATMUL || node->kind == NODE_ATTENTION; }
 
+static bool is_window(const Node *node) { return node->kind == NODE_FOLD && node->input[0]->windowed; }
+
+static bool has_only_maps(const Use *use) {
+  for (int count = 0; use; use = use->next)
+    if (use->node->kind != NODE_MAP || ++count > 3) return false;
+  return true;
+}
+
 static void look_forward(Node *node) {
   Demand *demand = node->plan.demand;
   if (node_is_given(node)) return;
   demand->scored = node->kind == NODE_SCORE;
-  demand->near_anchor = is_anchor_kind(node);
+  demand->near_anchor = is_anchor_kind(node) || is_window(node);
   if (node->kind == NODE_REDUCE) {
     Tensor spread = node_spread(node);
     demand->row = access_of(&spread);
@@ -45,7 +53,7 @@ static void look_forward(Node *node) {
     demand->scored |= input->demand->scored;
     if (!tensor_is_identity(node->input[i])) continue;
     if (input->demand->row) demand->row = input->demand->row;
-    demand->near_anchor |= input->demand->near_anchor && input->use_count == 1;
+    demand->near_anchor |= input->demand->near_anchor && has_only_maps(input->uses);
   }
 }
 
@@ -116,7 +124,9 @@ static bool join_reader(Node *node, const Demand *demand) {
     node->plan.group = group;
     return true;
   }
-  if (node->kind > NODE_FOLD || (node->kind == NODE_FOLD && demand->folded)) return false;
+  if (node->kind > NODE_FOLD || (node->kind == NODE_FOLD && demand->folded) ||
+      (is_window(node) && (group->row || group->anchor)))
+    return false;
   if (demand->repeated && by_row) group->row = demand->row;
   return !demand->repeated || by_row || (node->count == 1 && node->kind == NODE_MAP && !node->remote);
 }

@@ -53,6 +53,7 @@ static void inherit(Graph *g, Node *node) {
   }
   node->loose &= type_is_float(node->type) && (!node->constant || asked);
   int64_t bytes = (int64_t)type_bytes(node->type, node->count);
+  if (node->kind == NODE_PAD) node->source_bytes = MIN(4 * node->source_bytes, MAX(node->source_bytes, bytes));
   node->bulky |= node->kind != NODE_PACK && node->kind != NODE_IOTA &&
                  2 * bytes > 5 * node->source_bytes + 2 * (int64_t)BULK_SLACK_BYTES;
   node->bulky &= node->constant;

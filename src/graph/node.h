@@ -29,6 +29,7 @@ typedef enum NodeKind {
 /* How a product is spread over a workgroup; see kernels/matmul.glsl. */
 typedef struct Tiling {
   bool matrix;           /* teams are subgroups on matrix units, else single threads */
+  bool direct;           /* see kernels/matmul_direct.glsl */
   int rows, cols, steps; /* fragments of one team along m and n, and along k in one stage */
   int teams_m, teams_n, teams_k;
   int depth; /* stages of a that are loaded ahead */

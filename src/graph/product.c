@@ -140,7 +140,16 @@ Value graph_conv(Graph *g, Value x, Value weights, const Window *window, int64_t
     graph_fail(g, "the input %s does not fit the weights %s in %lld groups", shape_text(g, &x->shape),
                shape_text(g, &weights->shape), (long long)groups);
   channels_last(rank, order);
-  if (x->shape.dim[1] >= VECTOR_CHANNELS && x->stride[1] != 1) x = graph_copy(g, x, order, true);
+  int64_t channels = x->shape.dim[1];
+  if (groups == 1 && channels % 4 && channels < 2 * (int64_t)VECTOR_CHANNELS && spatial <= MAX_SPATIAL &&
+      window->size[spatial - 1] > window->step[spatial - 1] && weights->shape.dim[0] >= 2 * (int64_t)VECTOR_CHANNELS) {
+    /* A picture's channels are padded to a vector, which windows then load at once. */
+    int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0, 4 - channels % 4};
+    x = graph_copy(g, graph_pad(g, x, before, after, NULL), order, true);
+    weights = graph_pad(g, weights, before, after, NULL);
+  } else if (channels >= VECTOR_CHANNELS && x->stride[1] != 1) {
+    x = graph_copy(g, x, order, true);
+  }
   Value windows = graph_windows(g, x, window, NULL);
   Shape shape = windows->shape;
   shape.rank = rank;

@@ -95,6 +95,22 @@ static Reg component(Emitter *e, const char *vector, int span, ingot_type format
   return reg;
 }
 
+static const char *load_vector(Emitter *e, const char *base, Index at, Guard guard, int bits, int length) {
+  int span = bits * length;
+  const char *type = vector_type(span), *early = NULL;
+  if (e->early.phase && (!e->early.fixed_only || (!guard && index_is_fixed(at))))
+    early = arena_format(e->arena, "early%d", e->early.next++);
+  if (early && e->early.phase == EARLY_USE) return early;
+  if (!early && e->early.phase == EARLY_FETCH) return arena_format(e->arena, "%s(0)", type);
+  const char *address = address_text(e, base, at, bits, length);
+  const char *vector = guard ? emit_let(e, type, "%s ? load%d(%s) : %s(0)", guard, span, address, type)
+                             : emit_let(e, type, "load%d(%s)", span, address);
+  if (!early) return vector;
+  text_format(&e->kernel->globals, "%s %s;\n", type, early);
+  emit_line(e, "  %s = %s;", early, vector);
+  return early;
+}
+
 typedef struct LoadKey {
   const Node *node;
   Index index;
@@ -114,9 +130,7 @@ void emit_load(Emitter *e, Node *node, const Lanes *wanted, Reg *values) {
     if (known) values[first] = *known;
     if (known || done[first]) continue;
     int length = find_run(lanes, first, bits, done, run), span = length * bits;
-    const char *address = address_text(e, base, lanes->index[first], bits, length), *type = vector_type(span);
-    const char *vector = guard ? emit_let(e, type, "%s ? load%d(%s) : %s(0)", guard, span, address, type)
-                               : emit_let(e, type, "load%d(%s)", span, address);
+    const char *vector = load_vector(e, base, lanes->index[first], guard, bits, length);
     for (int i = 0; i < length; i++, key.index.constant++) {
       values[run[i]] = component(e, vector, span, format, i);
       values[run[i]].zero_unless_guard = format != INGOT_FLOAT8_E8M0;

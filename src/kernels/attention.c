@@ -8,40 +8,56 @@ enum { FEW_QUERIES = 4 };
 
 typedef struct Layout {
   bool matrix;
-  int threads, rows, block;
-  int64_t tile_m, k_width, v_width;
+  int threads, rows, block, teams_n;
+  int64_t tile_m, k_width, v_width, scratch_start;
 } Layout;
+
+/* Fills in what follows from the numbers of teams, and says whether that fits the device. */
+static bool fit_matrix(const Target *target, Layout *l, int teams_m) {
+  ingot_matrix_shape f = target->fragment;
+  int64_t teams = (int64_t)teams_m * l->teams_n, k_pitch = l->k_width / 8 + 1;
+  l->threads = (int)(teams * target->device->subgroup_size);
+  l->tile_m = (int64_t)teams_m * l->rows * f.m;
+  l->scratch_start =
+      MAX(MAX(l->tile_m * k_pitch, l->block * (k_pitch + l->v_width / 8 + 1)), teams * f.m * (l->v_width / 4 + 1));
+  return l->threads <= (int)target->device->max_threads && l->block >= l->teams_n * (int)f.n &&
+         (l->scratch_start + teams * f.m * (f.n / 4 + 1)) * 16 <= target->device->max_shared_bytes;
+}
 
 static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) {
   const Target *target = e->target;
-  const ingot_device_info *device = target->device;
   ingot_matrix_shape f = target->fragment;
   ingot_type type = e->group->anchor->input[0]->type;
   bool half = type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && target->fp16);
-  if (!half || !f.m || f.n != f.k || a->m <= (target->generic ? 1 : FEW_QUERIES) ||
-      (device->kind == INGOT_DEVICE_SOFTWARE && !target->pick))
+  if (!half || !f.m || f.n != f.k || a->m <= (target->generic ? 1 : FEW_QUERIES) || target_is_scalar(target))
     return false;
-  Layout l = {true, .k_width = round_up(a->d, f.k), .v_width = round_up(a->v, f.n)};
-  /* Two rows of fragments halve the reads of shared memory, but need the registers, and work for twice the GPU. */
-  int64_t tiles = a->batch * ceil_div(a->m, f.m);
-  int teams = 4;
-  l.rows = l.k_width + l.v_width <= 128 && tiles >= 16 * (int64_t)device->compute_units ? 2 : 1;
-  l.block = (l.k_width + l.v_width <= 256 ? 4 : 2) * (int)f.n;
-  if (target->pick) {
-    int pick = abs(target->pick);
-    l.rows = 1 + pick % 2;
-    teams = 2 << pick / 2 % 3;
-    l.block = (2 << pick / 6 % 3) * (int)f.n;
-  }
-  teams = MIN(teams, (int)(device->max_threads / device->subgroup_size));
-  l.threads = teams * (int)device->subgroup_size;
-  l.tile_m = (int64_t)teams * l.rows * f.m;
-  for (; l.block >= (int)f.n; l.block /= 2)
-    if (l.block * (l.k_width + l.v_width + 16) * 2 + (int64_t)teams * f.m * (f.n + 4) * 4 <= device->max_shared_bytes) {
+  /* From the layout for the most work to that for the least: rows, teams along m and n, and fragments of keys. */
+  static const int options[][4] = {{2, 4, 1, 4}, {1, 4, 1, 4}, {1, 2, 4, 8}, {1, 1, 4, 8}, {1, 2, 1, 2}, {1, 1, 1, 1},
+                                   {2, 8, 1, 4}, {2, 4, 1, 2}, {1, 8, 1, 4}, {1, 8, 1, 8}, {1, 4, 1, 8}, {1, 4, 2, 8},
+                                   {1, 4, 2, 4}, {2, 2, 2, 8}, {2, 4, 2, 8}, {1, 2, 2, 8}, {1, 2, 2, 4}, {1, 1, 8, 8},
+                                   {2, 2, 4, 8}, {1, 3, 2, 8}, {1, 6, 1, 4}, {2, 3, 2, 8}, {2, 8, 1, 2}, {1, 1, 4, 4}};
+  int64_t work = a->batch * ceil_div(a->m, f.m) / target->device->compute_units;
+  size_t first = target->pick ? (size_t)abs(target->pick) % COUNT_OF(options) : work >= 16 ? 0 : work >= 4 ? 1 : 2;
+  for (size_t i = first; i < first + COUNT_OF(options); i++) {
+    const int *option = options[i % COUNT_OF(options)];
+    Layout l = {true, .rows = option[0], .teams_n = option[2], .block = option[3] * (int)f.n};
+    l.k_width = round_up(a->d, f.k);
+    l.v_width = round_up(a->v, f.n);
+    if ((l.rows == 1 || l.k_width + l.v_width <= 128) && fit_matrix(target, &l, option[1])) {
       *layout = l;
       return true;
     }
+  }
   return false;
+}
+
+/* Whether the score is the product times constants. */
+static bool is_linear(const Node *node) {
+  if (node->kind == NODE_SCORE) return true;
+  if (node->kind != NODE_MAP || node->plan.stored || !is_linear(node->input[0]->node)) return false;
+  if (node->op == OP_MUL || node->op == OP_DIV)
+    return node->input[1]->node->count == 1 && node->input[1]->node->constant;
+  return node->op == OP_COPY || (node->op == OP_CAST && node->type == INGOT_FLOAT32);
 }
 
 static Layout choose_layout(const Emitter *e, const Attention *a) {
@@ -107,13 +123,16 @@ void generate_attention(Emitter *e) {
   int64_t tiles_m = ceil_div(a->m, l.tile_m);
   e->kernel->template = l.matrix ? attention_matrix_glsl : attention_plain_glsl;
   e->kernel->flops = 2.0 * (double)(a->batch * a->m * a->n) * (double)(a->d + a->v);
-  e->kernel->name = arena_format(e->arena, "attention %s %lldx%lldx%lldx%lld tile %lldx%d threads %d",
+  e->kernel->name = arena_format(e->arena, "attention %s %lldx%lldx%lldx%lld tile %lldx%d threads %d across %d",
                                  l.matrix ? "matrix" : "plain", (long long)a->batch, (long long)a->m, (long long)a->n,
-                                 (long long)a->d, (long long)l.tile_m, l.block, l.threads);
+                                 (long long)a->d, (long long)l.tile_m, l.block, l.threads, l.teams_n);
   if (l.matrix) emit_fragments(e);
   emit_define(e, "THREADS", l.threads);
   emit_define(e, "ROWS", l.rows);
   emit_define(e, "BLOCK", l.block);
+  emit_define(e, "TEAMS_N", l.teams_n);
+  emit_define(e, "SCRATCH_START", l.scratch_start);
+  emit_define(e, "LINEAR", is_linear(node->input[3]->node));
   emit_define(e, "K_WIDTH", l.k_width);
   emit_define(e, "V_WIDTH", l.v_width);
   emit_define(e, "V", a->v);

@@ -1,12 +1,15 @@
 // Attention on matrix units, with the softmax computed block by block.
 //
-// Each subgroup takes ROWS fragments of queries. The workgroup brings BLOCK keys and values at a time into shared memory.
+// A team, which is a subgroup, takes ROWS fragments of queries. The workgroup brings BLOCK keys and values at a time into
+// shared memory, and TEAMS_N teams with the same queries each take a part of them.
+//
 // Nothing here knows which lane holds which element of a fragment. So a row's reference, the number subtracted before
 // the exponential, is kept as a whole fragment, and is raised only when a score exceeds it by MARGIN: that takes a trip
 // through shared memory, but seldom happens after the first block. Any reference gives the same quotient.
 
 #define Quad vec4
 #define Halves FRAGMENT(float16_t, FM, FN, Accumulator)
+#define EACH(fragment) UNROLL for (int e = 0; e < fragment.length(); e++)
 
 uvec4 load_q(int batch, int m, int d); // zero beyond the width
 uvec4 load_k(int batch, int n, int d);
@@ -14,58 +17,64 @@ uvec4 load_v(int batch, int n, int d);
 float score(int batch, int m, int n, float product);
 void store(int batch, int m, int d, vec4 sums[2]);
 
-const float MARGIN = 6.0, LOWEST = -3.4028234e38;
-const int TEAMS = THREADS / SUBGROUP, TEAM_M = ROWS * FM, KEYS = BLOCK / FN, DEPTH = K_WIDTH / FK, COLS = V_WIDTH / FN;
+const float MARGIN = 8.0, LOWEST = LINEAR != 0 ? -1e30 : -3.4028234e38;
+const int TEAMS = THREADS / SUBGROUP, TEAMS_M = TEAMS / TEAMS_N, BM = TEAMS_M * ROWS * FM;
+const int KEYS = BLOCK / TEAMS_N / FN, DEPTH = K_WIDTH / FK, COLS = V_WIDTH / FN;
 const int K_CELLS = K_WIDTH / 8, V_CELLS = V_WIDTH / 8, K_PITCH = K_CELLS + 1, V_PITCH = V_CELLS + 1;
 const int K_LOADS = (BLOCK * K_CELLS + THREADS - 1) / THREADS, V_LOADS = (BLOCK * V_CELLS + THREADS - 1) / THREADS;
-const int V_START = BLOCK * K_PITCH, SCRATCH_START = V_START + BLOCK * V_PITCH, PITCH = FN / 4 + 1;
+const int V_START = BLOCK * K_PITCH, PITCH = FN / 4 + 1, SUM_PITCH = V_WIDTH / 4 + 1;
+
+// First the queries, then keys and values, and last the sums. Each team's scratch lies behind them all.
 shared uvec4 cells[SCRATCH_START + TEAMS * FM * PITCH];
 
-int batch, lane, first_m, scratch;
+int batch, first_m, first_n, team_m, team_n, scratch;
+// Where the score is the product times a constant, that is left to the exponential: weight = exp2(gain * x - reference).
+float gain;
 uvec4 k_ahead[K_LOADS], v_ahead[V_LOADS];
-Left queries[ROWS][DEPTH];
-Sum places, reference[ROWS], total[ROWS], sums[ROWS][COLS];
+Left queries[ROWS][DEPTH], weights[ROWS][KEYS];
+Sum places, reference[ROWS], total[ROWS], scores[ROWS][KEYS], sums[ROWS][COLS];
 
-#define EACH(fragment) UNROLL for (int e = 0; e < fragment.length(); e++)
+// Load i of a thread, in a tile that is `width` cells wide.
+int tile_row(int i, int width) {
+  return THREADS % width == 0 ? quotient(thread_index(), width) + i * (THREADS / width) : quotient(i * THREADS + thread_index(), width);
+}
+int tile_cell(int i, int width) { return remainder((THREADS % width == 0 ? 0 : i * THREADS) + thread_index(), width); }
+void put(int start, int rows, int width, int i, uvec4 cell) {
+  if (rows * width % THREADS == 0 || tile_row(i, width) < rows) cells[start + tile_row(i, width) * (width + 1) + tile_cell(i, width)] = cell;
+}
 
 // Keys beyond the last repeat it, and get no weight.
-void fetch(int first_n) {
-  UNROLL for (int i = 0; i < K_LOADS; i++) {
-    int cell = i * THREADS + thread_index();
-    k_ahead[i] = load_k(batch, min(first_n + quotient(cell, K_CELLS), N - 1), remainder(cell, K_CELLS) * 8);
-  }
+void fetch(int from) {
+  UNROLL for (int i = 0; i < K_LOADS; i++) k_ahead[i] = load_k(batch, min(from + tile_row(i, K_CELLS), N - 1), tile_cell(i, K_CELLS) * 8);
   UNROLL for (int i = 0; i < V_LOADS; i++) {
-    int cell = i * THREADS + thread_index(), n = first_n + quotient(cell, V_CELLS);
-    v_ahead[i] = RAGGED_N == 0 || n < N ? load_v(batch, min(n, N - 1), remainder(cell, V_CELLS) * 8) : uvec4(0);
+    int n = from + tile_row(i, V_CELLS);
+    v_ahead[i] = RAGGED_N == 0 || n < N ? load_v(batch, min(n, N - 1), tile_cell(i, V_CELLS) * 8) : uvec4(0);
   }
 }
 
-void share() {
-  UNROLL for (int i = 0; i < K_LOADS; i++) {
-    int cell = i * THREADS + thread_index();
-    if (BLOCK * K_CELLS % THREADS == 0 || cell < BLOCK * K_CELLS)
-      cells[quotient(cell, K_CELLS) * K_PITCH + remainder(cell, K_CELLS)] = k_ahead[i];
+// The largest element, or the sum, of a row of the fragment in the scratch.
+float reduce_row(int row, bool largest) {
+  vec4 v = uintBitsToFloat(cells[scratch + row * PITCH]);
+  UNROLL for (int i = 1; i < FN / 4; i++) {
+    vec4 next = uintBitsToFloat(cells[scratch + row * PITCH + i]);
+    v = largest ? max(v, next) : v + next;
   }
-  UNROLL for (int i = 0; i < V_LOADS; i++) {
-    int cell = i * THREADS + thread_index();
-    if (BLOCK * V_CELLS % THREADS == 0 || cell < BLOCK * V_CELLS)
-      cells[V_START + quotient(cell, V_CELLS) * V_PITCH + remainder(cell, V_CELLS)] = v_ahead[i];
-  }
+  return largest ? max(max(v.x, v.y), max(v.z, v.w)) : v.x + v.y + (v.z + v.w);
 }
 
-// Gives each element its row's largest element, or its row's sum.
-Sum across_rows(Sum x, bool largest) {
+void to_scratch(Sum x) {
   subgroup_sync();
   coopMatStore(x, cells, scratch, PITCH, BY_ROWS);
   subgroup_sync();
-  for (int row = lane; row < FM; row += SUBGROUP) {
-    vec4 v = uintBitsToFloat(cells[scratch + row * PITCH]);
-    UNROLL for (int i = 1; i < FN / 4; i++) {
-      vec4 next = uintBitsToFloat(cells[scratch + row * PITCH + i]);
-      v = largest ? max(v, next) : v + next;
-    }
-    float result = largest ? max(max(v.x, v.y), max(v.z, v.w)) : v.x + v.y + (v.z + v.w);
-    UNROLL for (int i = 0; i < FN / 4; i++) cells[scratch + row * PITCH + i] = uvec4(floatBitsToUint(result));
+}
+
+#define EACH_ROW UNROLL for (int first = 0, line = int(gl_SubgroupInvocationID); first < FM; first += SUBGROUP, line += SUBGROUP) if (line < FM)
+
+Sum row_maxima(Sum x) {
+  to_scratch(x);
+  EACH_ROW {
+    uvec4 top = uvec4(floatBitsToUint(reduce_row(line, true)));
+    UNROLL for (int i = 0; i < FN / 4; i++) cells[scratch + line * PITCH + i] = top;
   }
   subgroup_sync();
   coopMatLoad(x, cells, scratch, PITCH, BY_ROWS);
@@ -86,118 +95,132 @@ Left as_operand(Sum x) {
 }
 
 void load_queries() {
-  const int CELLS = FK / 8, LOADS = (FM * CELLS + SUBGROUP - 1) / SUBGROUP;
-  uvec4 loaded[ROWS][DEPTH][LOADS];
+  const int LOADS = (BM * K_CELLS + THREADS - 1) / THREADS;
+  float factor = LINEAR != 0 ? score(batch, 0, 0, 1.0) : 1.0;
+  gain = max(abs(factor), 1e-30) * LOG2_E;
+  uvec4 loaded[LOADS];
+  UNROLL for (int i = 0; i < LOADS; i++) loaded[i] = load_q(batch, min(first_m + tile_row(i, K_CELLS), M - 1), tile_cell(i, K_CELLS) * 8);
+  UNROLL for (int i = 0; i < LOADS; i++) put(0, BM, K_CELLS, i, loaded[i] ^ (factor < 0.0 ? 0x80008000u : 0u));
+  // Each element of `places` is to hold its own row * FN + column.
+  if (LINEAR == 0 || RAGGED_N != 0)
+    EACH_ROW UNROLL for (int i = 0; i < FN / 4; i++) cells[scratch + line * PITCH + i] = floatBitsToUint(vec4(line * FN + 4 * i + ivec4(0, 1, 2, 3)));
+  barrier();
+  if (LINEAR == 0 || RAGGED_N != 0) coopMatLoad(places, cells, scratch, PITCH, BY_ROWS);
   UNROLL for (int row = 0; row < ROWS; row++)
     UNROLL for (int d = 0; d < DEPTH; d++)
-      UNROLL for (int i = 0; i < LOADS; i++) {
-        int cell = i * SUBGROUP + lane;
-        loaded[row][d][i] = load_q(batch, min(first_m + row * FM + cell / CELLS, M - 1), d * FK + cell % CELLS * 8);
-      }
-  UNROLL for (int row = 0; row < ROWS; row++)
-    UNROLL for (int d = 0; d < DEPTH; d++) {
-      subgroup_sync();
-      UNROLL for (int i = 0; i < LOADS; i++) {
-        int cell = i * SUBGROUP + lane;
-        if (cell < FM * CELLS) cells[scratch + cell / CELLS * PITCH + cell % CELLS] = loaded[row][d][i];
-      }
-      subgroup_sync();
-      coopMatLoad(queries[row][d], cells, scratch, PITCH, BY_ROWS);
+      coopMatLoad(queries[row][d], cells, (team_m * ROWS + row) * FM * K_PITCH + d * FK / 8, K_PITCH, BY_ROWS);
+}
+
+// The power of two by which x exceeds the reference.
+float excess(float x, float from) { return LINEAR != 0 ? fma(x, gain, -from) : (x - from) * LOG2_E; }
+
+void weigh(int row) {
+  int m = first_m + (team_m * ROWS + row) * FM, n = first_n + team_n * KEYS * FN;
+  Sum top = scores[row][0];
+  if (LINEAR == 0)
+    UNROLL for (int key = 0; key < KEYS; key++) EACH(top) {
+      int column = n + key * FN + remainder(int(places[e]), FN);
+      scores[row][key][e] = score(batch, min(m + quotient(int(places[e]), FN), M - 1), RAGGED_N != 0 ? min(column, N - 1) : column, scores[row][key][e]);
     }
-}
-
-// Each element of `places` holds its own row * FN + column.
-void find_places() {
-  subgroup_sync();
-  for (int cell = lane; cell < FM * FN / 4; cell += SUBGROUP)
-    cells[scratch + cell / (FN / 4) * PITCH + cell % (FN / 4)] = floatBitsToUint(vec4(4 * cell + ivec4(0, 1, 2, 3)));
-  subgroup_sync();
-  coopMatLoad(places, cells, scratch, PITCH, BY_ROWS);
-}
-
-void attend(int first_n) {
-  Sum s[ROWS][KEYS];
+  if (RAGGED_N != 0 && first_n + BLOCK > N)
+    UNROLL for (int key = 0; key < KEYS; key++) EACH(top)
+      scores[row][key][e] = remainder(int(places[e]), FN) < N - n - key * FN ? scores[row][key][e] : -INFINITY;
+  float most = 0.0;
+  EACH(top) {
+    float x = scores[row][0][e];
+    UNROLL for (int key = 1; key < KEYS; key++) x = max(x, scores[row][key][e]);
+    top[e] = x;
+    most = max(most, excess(x, reference[row][e]));
+  }
+  if (subgroupAny(most > MARGIN)) {
+    top = row_maxima(top);
+    EACH(top) {
+      float raised = max(LINEAR != 0 ? top[e] * gain : top[e], reference[row][e]);
+      float scale = exp2((reference[row][e] - raised) * (LINEAR != 0 ? 1.0 : LOG2_E));
+      reference[row][e] = raised;
+      total[row][e] *= scale;
+      UNROLL for (int col = 0; col < COLS; col++) sums[row][col][e] *= scale;
+    }
+  }
   UNROLL for (int key = 0; key < KEYS; key++) {
-    UNROLL for (int row = 0; row < ROWS; row++) s[row][key] = Sum(0.0);
+    Sum weight;
+    EACH(top) total[row][e] += weight[e] = exp2(excess(scores[row][key][e], reference[row][e]));
+    weights[row][key] = as_operand(weight);
+  }
+}
+
+void attend() {
+  UNROLL for (int key = 0; key < KEYS; key++) {
+    UNROLL for (int row = 0; row < ROWS; row++) scores[row][key] = Sum(0.0);
     UNROLL for (int d = 0; d < DEPTH; d++) {
       Right k;
-      coopMatLoad(k, cells, key * FN * K_PITCH + d * FK / 8, K_PITCH, BY_COLUMNS);
-      UNROLL for (int row = 0; row < ROWS; row++) s[row][key] = coopMatMulAdd(queries[row][d], k, s[row][key]);
+      coopMatLoad(k, cells, (team_n * KEYS + key) * FN * K_PITCH + d * FK / 8, K_PITCH, BY_COLUMNS);
+      UNROLL for (int row = 0; row < ROWS; row++) scores[row][key] = coopMatMulAdd(queries[row][d], k, scores[row][key]);
     }
   }
-  Left weights[ROWS][KEYS];
-  UNROLL for (int row = 0; row < ROWS; row++) {
-    Sum top = reference[row];
-    UNROLL for (int key = 0; key < KEYS; key++) EACH(top) {
-      int m = first_m + row * FM + quotient(int(places[e]), FN), n = first_n + key * FN + remainder(int(places[e]), FN);
-      s[row][key][e] = score(batch, min(m, M - 1), RAGGED_N != 0 ? min(n, N - 1) : n, s[row][key][e]);
-    }
-    if (RAGGED_N != 0 && first_n + BLOCK > N)
-      UNROLL for (int key = 0; key < KEYS; key++) EACH(top)
-        s[row][key][e] = first_n + key * FN + remainder(int(places[e]), FN) < N ? s[row][key][e] : -INFINITY;
-    UNROLL for (int key = 0; key < KEYS; key++) EACH(top) top[e] = max(top[e], s[row][key][e]);
-    bool exceeds = false;
-    EACH(top) exceeds = exceeds || top[e] - reference[row][e] > MARGIN;
-    if (subgroupAny(exceeds)) {
-      top = across_rows(top, true);
-      EACH(top) {
-        float scale = exp2((reference[row][e] - top[e]) * LOG2_E);
-        total[row][e] *= scale;
-        UNROLL for (int col = 0; col < COLS; col++) sums[row][col][e] *= scale;
-      }
-      reference[row] = top;
-    }
-    UNROLL for (int key = 0; key < KEYS; key++) {
-      EACH(top) total[row][e] += s[row][key][e] = exp2((s[row][key][e] - reference[row][e]) * LOG2_E);
-      weights[row][key] = as_operand(s[row][key]);
-    }
-  }
+  TIMES(ROWS, weigh)
   UNROLL for (int key = 0; key < KEYS; key++)
     UNROLL for (int col = 0; col < COLS; col++) {
       Right v;
-      coopMatLoad(v, cells, V_START + key * FK * V_PITCH + col * FN / 8, V_PITCH, BY_ROWS);
+      coopMatLoad(v, cells, V_START + (team_n * KEYS + key) * FK * V_PITCH + col * FN / 8, V_PITCH, BY_ROWS);
       UNROLL for (int row = 0; row < ROWS; row++) sums[row][col] = coopMatMulAdd(weights[row][key], v, sums[row][col]);
     }
 }
 
-void finish() {
-  UNROLL for (int row = 0; row < ROWS; row++) {
-    Sum scale = across_rows(total[row], false);
-    EACH(scale) scale[e] = NAN_TO_ZERO != 0 && !(scale[e] > 0.0) ? 0.0 : 1.0 / scale[e];
-    UNROLL for (int col = 0; col < COLS; col++) {
-      EACH(scale) sums[row][col][e] = NAN_TO_ZERO != 0 && scale[e] == 0.0 ? 0.0 : sums[row][col][e] * scale[e];
-      subgroup_sync();
-      coopMatStore(sums[row][col], cells, scratch, PITCH, BY_ROWS);
-      subgroup_sync();
-      for (int item = lane; item < FM * FN / 8; item += SUBGROUP) {
-        int line = item / (FN / 8), cell = scratch + line * PITCH + item % (FN / 8) * 2;
-        int m = first_m + row * FM + line, d = col * FN + item % (FN / 8) * 8;
-        if (m < M && d < V) store(batch, m, d, vec4[](uintBitsToFloat(cells[cell]), uintBitsToFloat(cells[cell + 1])));
-      }
+// Each team leaves a line for each query: its sums, and then its reference and its total. Threads join those of a query.
+void finish(int row) {
+  int start = (team_n * TEAMS_M + team_m) * FM * SUM_PITCH;
+  barrier();
+  UNROLL for (int col = 0; col < COLS; col++) coopMatStore(sums[row][col], cells, start + col * FN / 4, SUM_PITCH, BY_ROWS);
+  to_scratch(total[row]);
+  EACH_ROW cells[start + line * SUM_PITCH + V_WIDTH / 4].y = floatBitsToUint(reduce_row(line, false));
+  if (TEAMS_N > 1) {
+    to_scratch(reference[row]);
+    EACH_ROW cells[start + line * SUM_PITCH + V_WIDTH / 4].x = cells[scratch + line * PITCH].x;
+  }
+  barrier();
+  const int TEAM_PITCH = TEAMS_M * FM * SUM_PITCH;
+  LOOP for (int item = thread_index(); item < TEAMS_M * FM * V_CELLS; item += THREADS) {
+    int line = quotient(item, V_CELLS), d = remainder(item, V_CELLS) * 8, cell = line * SUM_PITCH;
+    int m = first_m + (quotient(line, FM) * ROWS + row) * FM + remainder(line, FM);
+    float top = LOWEST, all = 0.0;
+    vec4 low = vec4(0.0), high = vec4(0.0);
+    UNROLL for (int t = 0; t < TEAMS_N; t++) top = max(top, uintBitsToFloat(cells[cell + t * TEAM_PITCH + V_WIDTH / 4].x));
+    UNROLL for (int t = 0; t < TEAMS_N; t++, cell += TEAM_PITCH) {
+      vec2 state = uintBitsToFloat(cells[cell + V_WIDTH / 4].xy);
+      float scale = TEAMS_N == 1 ? 1.0 : exp2((state.x - top) * (LINEAR != 0 ? 1.0 : LOG2_E));
+      all += scale * state.y;
+      low += scale * uintBitsToFloat(cells[cell + d / 4]);
+      high += scale * uintBitsToFloat(cells[cell + d / 4 + 1]);
     }
+    bool empty = NAN_TO_ZERO != 0 && !(all > 0.0);
+    if (m < M && d < V) store(batch, m, d, vec4[](empty ? vec4(0.0) : low / all, empty ? vec4(0.0) : high / all));
   }
 }
 
 void main() {
   if (spare_group()) return;
-  lane = int(gl_SubgroupInvocationID);
+  team_m = remainder(int(gl_SubgroupID), TEAMS_M);
+  team_n = TEAMS_N == 1 ? 0 : quotient(int(gl_SubgroupID), TEAMS_M);
   scratch = SCRATCH_START + int(gl_SubgroupID) * FM * PITCH;
   batch = quotient(group_index(), TILES_M);
-  first_m = (remainder(group_index(), TILES_M) * TEAMS + int(gl_SubgroupID)) * TEAM_M;
+  first_m = remainder(group_index(), TILES_M) * BM;
+  first_n = 0;
   fetch(0);
   load_queries();
-  find_places();
   UNROLL for (int row = 0; row < ROWS; row++) {
     reference[row] = Sum(LOWEST);
     total[row] = Sum(0.0);
     UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = Sum(0.0);
   }
-  LOOP for (int first_n = 0; first_n < N; first_n += BLOCK) {
-    if (first_n > 0) barrier();
-    share();
+  LOOP do {
+    barrier();
+    UNROLL for (int i = 0; i < K_LOADS; i++) put(0, BLOCK, K_CELLS, i, k_ahead[i]);
+    UNROLL for (int i = 0; i < V_LOADS; i++) put(V_START, BLOCK, V_CELLS, i, v_ahead[i]);
     if (first_n + BLOCK < N) fetch(first_n + BLOCK);
     barrier();
-    if (first_m < M) attend(first_n);
-  }
-  if (first_m < M) finish();
+    attend();
+    first_n += BLOCK;
+  } while (first_n < N);
+  TIMES(ROWS, finish)
 }

@@ -36,6 +36,13 @@ typedef struct Reg {
   bool zero_unless_guard;
 } Reg;
 
+/* A function can be generated twice: first to load into globals, ahead of time, and then to use those. */
+typedef struct Early {
+  enum { EARLY_NONE, EARLY_FETCH, EARLY_USE } phase;
+  bool fixed_only; /* only loads whose place no size of an input can move */
+  int next;
+} Early;
+
 typedef struct Emitter {
   Graph *g;
   Arena *arena;
@@ -46,6 +53,7 @@ typedef struct Emitter {
   Table terms, memo;
   LIST(int) scopes; /* the open ones */
   int names;
+  Early early;
   const char **operands; /* the text of each one's address, and the status's last */
   LIST(struct Known {
     const Node *node;
@@ -91,6 +99,7 @@ Index index_divide(Emitter *e, Index x, int64_t divisor, Index *remainder);
 void index_walk(Emitter *e, const Walk *walk, int64_t offset, Index *index, int count);
 
 const char *index_text(Emitter *e, Index x);
+bool index_is_fixed(Index x);     /* has only variables that were declared so */
 int64_t index_alignment(Index x); /* the largest power of two that divides every coefficient */
 Guard index_within(Emitter *e, Index x, int64_t size);
 Guard guard_both(Emitter *e, Guard a, Guard b);
@@ -134,6 +143,9 @@ void emit_know(Emitter *e, const Node *node, const Reg *lanes);
 /* Computes the group's root from its anchor, whose lanes are the components of the GLSL vectors `name`[], and stores
  * it. */
 void emit_epilogue(Emitter *e, const Lanes *lanes, const char *name);
+
+/* The same without the store. With no name the anchor is zero. */
+Reg *emit_anchored(Emitter *e, const Lanes *lanes, const char *name);
 
 /* Templates: each fills in the kernel. */
 

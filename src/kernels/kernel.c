@@ -86,7 +86,7 @@ Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const
                                                 [NODE_PACK] = generate_pack,
                                                 [NODE_ATTENTION] = generate_attention,
                                                 [NODE_ROUTINE] = generate_routine};
-  Kernel kernel = {.defines.arena = g->arena, .functions.arena = g->arena};
+  Kernel kernel = {.defines.arena = g->arena, .globals.arena = g->arena, .functions.arena = g->arena};
   Emitter e = {.g = g, .arena = g->arena, .target = target, .group = group, .survey = survey, .kernel = &kernel};
   e.operands = NEW(g->arena, const char *, survey->operands.count + 1);
   bool wide[2] = {0}, small_floats = false, functions = false;
@@ -128,6 +128,7 @@ const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *targ
                   {"MATRIX_CONVERSION", INGOT_FEATURE_MATRIX_CONVERSION}};
   Text text = {.arena = arena};
   text_add(&text, "#version 460\n");
+  if (getenv("X_DEFS")) text_add(&text, getenv("X_DEFS"));
   for (size_t i = 0; i < COUNT_OF(features); i++)
     text_format(&text, "#define HAS_%s %d\n", features[i].name, !!(target->device->features & features[i].bit));
   text_format(&text, "#define EXACT_DIVISION %s\n", target->device->kind == INGOT_DEVICE_SOFTWARE ? "true" : "false");
@@ -135,7 +136,7 @@ const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *targ
   for (int bits = 32; bits <= 64; bits *= 2)
     text_format(&text, "#if %s\n#define REAL_BITS %d\n%s#if USES_FUNCTIONS\n%s#endif\n#undef REAL_BITS\n#endif\n",
                 bits == 32 ? "1" : "USES_FLOAT64", bits, real_glsl, functions_glsl);
-  text_format(&text, "%s%s%s", kernel->matrix_units ? matrix_glsl : "", kernel->template,
-              text_string(&kernel->functions));
+  text_format(&text, "%s%s%s%s", kernel->matrix_units ? matrix_glsl : "", kernel->template,
+              text_string(&kernel->globals), text_string(&kernel->functions));
   return text.data;
 }

@@ -19,6 +19,12 @@ typedef struct Target {
 
 Target kernel_target(const ingot_device_info *device, const GraphState *state);
 
+/* A software device runs threads as the lanes of a CPU's vectors, and wants other kernels than a GPU. When a schedule
+ * is picked, it gets a GPU's all the same, so that those can be tested on it. */
+static inline bool target_is_scalar(const Target *target) {
+  return target->device->kind == INGOT_DEVICE_SOFTWARE && !target->pick;
+}
+
 /* What a group touches. Groups with one signature share a kernel, and differ only in their operands' addresses. */
 typedef struct Survey {
   uint64_t signature;
@@ -37,7 +43,8 @@ typedef struct AddressWord {
 typedef struct Kernel {
   const char *name;
   const char *template;
-  Text defines, functions; /* go before and after the template */
+  Text defines;            /* go before the template */
+  Text globals, functions; /* and these after it */
   bool full_subgroups, matrix_units;
   int64_t groups;
   LIST(uint32_t) words;

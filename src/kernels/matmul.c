@@ -3,6 +3,7 @@
 #include "kernels/emit.h"
 #include "kernels/tiling.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { BAND = 8, PACK_TEAMS = 4 };
@@ -50,15 +51,34 @@ static const Reg *load_b_block(Emitter *e, const Product *p, Value b, int rows, 
   return emit_value_or_zero(e, b->node, &block);
 }
 
-static void generate_store(Emitter *e, const Product *p) {
-  int vector = p->tiling.matrix ? 8 : 4;
-  emit_open(e, "void store(int part, int batch, int m, int n, Quad sums[%d])", vector / 4);
-  Index row = index_add(e, (Index){0}, index_variable(e, "part", p->tiling.split, true), p->batch * p->m * p->n);
+static Lanes *result_lanes(Emitter *e, const Product *p, const char *part) {
+  Index row = index_add(e, (Index){0}, index_variable(e, part, p->tiling.split, true), p->batch * p->m * p->n);
   row = index_add(e, row, index_variable(e, "batch", p->batch, false), p->batch_stride);
   row = index_add(e, row, index_variable(e, "m", p->m, false), p->row_stride);
-  Lanes *lanes = lanes_along(e, "n", vector, p->n, p->fixed, false);
-  for (int lane = 0; lane < vector; lane++) lanes->index[lane] = index_add(e, lanes->index[lane], row, 1);
-  emit_epilogue(e, lanes, "sums");
+  Lanes *lanes = lanes_along(e, "n", p->tiling.matrix ? 8 : 4, p->n, p->fixed, false);
+  for (int lane = 0; lane < lanes->count; lane++) lanes->index[lane] = index_add(e, lanes->index[lane], row, 1);
+  return lanes;
+}
+
+/* A small product is over before a load returns. So the epilogue's loads are issued first: those of constant rows
+ * always, and all of them if a thread has a single vector to store. */
+static void generate_store(Emitter *e, const Product *p, const Tile *tile) {
+  int vector = p->tiling.matrix ? 8 : 4;
+  bool early =
+      !p->tiling.direct && p->tiling.rows * p->tiling.cols * (p->tiling.matrix ? 8 : 4) <= 64 && !getenv("X_LATE");
+  for (size_t i = 0; i < e->survey->computed.count; i++) early &= e->survey->computed.at[i]->kind != NODE_TAKE;
+  emit_open(e, "void fetch_early(int batch, int m, int n)");
+  if (early) {
+    Lanes *lanes = result_lanes(e, p, "0");
+    bool single = tile->m * tile->n <= tile->threads * vector && tile->pass_rows == p->tiling.rows;
+    e->early = (Early){EARLY_FETCH, .fixed_only = !single};
+    emit_anchored(e, lanes, NULL);
+  }
+  emit_close(e);
+  emit_open(e, "void store(int part, int batch, int m, int n, Quad sums[%d])", vector / 4);
+  e->early.phase = early ? EARLY_USE : EARLY_NONE;
+  e->early.next = 0;
+  emit_epilogue(e, result_lanes(e, p, "part"), "sums");
   emit_close(e);
 }
 
@@ -88,7 +108,7 @@ void generate_matmul(Emitter *e) {
   if (open) tile.stages = ceil_div(p->k, tile.k);
   int64_t tiles_m = ceil_div(p->m, tile.m), tiles_n = ceil_div(p->n, tile.n);
   bool ragged_k = open || tile.stages * t->split * tile.k != p->k, ragged_n = open || p->n % tile.n;
-  e->kernel->template = matmul_glsl;
+  e->kernel->template = t->direct ? matmul_direct_glsl : matmul_glsl;
   e->kernel->flops += 2.0 * (double)(p->batch * p->m * p->n) * (double)p->k;
   e->kernel->name = arena_format(
       e->arena, "matmul %s %lldx%lldx%lldx%lld tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d",
@@ -135,7 +155,7 @@ void generate_matmul(Emitter *e) {
     emit_close(e);
   }
   generate_load_a(e, p, node->input[0], ragged_k);
-  generate_store(e, p);
+  generate_store(e, p, &tile);
 }
 
 void generate_pack(Emitter *e) {

@@ -21,6 +21,7 @@ Share load_b(int batch, int k, int n); // zero beyond K and N
 #endif
 
 Cell load_a(int batch, int m, int k); // zero beyond K
+void fetch_early(int batch, int m, int n); // what `store` will read, where that need not wait for the sums
 void store(int part, int batch, int m, int n, Quad sums[VECTOR / 4]);
 
 const int BM = TEAMS_M * ROWS * FM, BN = TEAMS_N * COLS * FN, BK = TEAMS_K * STEPS * FK;
@@ -28,38 +29,45 @@ const int A_CELLS = BK / VECTOR, A_PITCH = A_CELLS + 1, A_LOADS = (BM * A_CELLS 
 const int PASS_M = PASS_ROWS * TEAMS_M * FM, SUM_PITCH = BN / 4 + SUM_PADDING;
 shared Cell cells[SHARED_CELLS];
 
-int batch, first_m, first_n, first_k, team_m, team_n, team_k;
+int batch, first_m, first_n, round_k, team_m, team_n, team_k;
 Cell a_ahead[DEPTH][A_LOADS];
 Share b_ahead[RING][COLS];
 Sum sums[ROWS][COLS];
 
-bool loads_a(int cell) { return BM * A_CELLS % THREADS == 0 || cell < BM * A_CELLS; }
+// Load i of a thread is this far below its first one.
+const int A_STRIDE = THREADS / A_CELLS;
+int a_row() { return quotient(thread_index(), A_CELLS); }
+int a_cell() { return remainder(thread_index(), A_CELLS); }
 
-void fetch_a(int slot, int stage) {
+void fetch_a(int slot, int k) {
   UNROLL for (int i = 0; i < A_LOADS; i++) {
-    int cell = i * THREADS + thread_index(), m = first_m + quotient(cell, A_CELLS);
-    int k = first_k + stage * BK + remainder(THREADS % A_CELLS == 0 ? thread_index() : cell, A_CELLS) * VECTOR;
-    if (loads_a(cell)) a_ahead[slot][i] = load_a(batch, RAGGED_M != 0 ? min(m, M - 1) : m, k);
+    int m = first_m + (BM % A_STRIDE == 0 ? a_row() + i * A_STRIDE : min(a_row() + i * A_STRIDE, BM - 1));
+    a_ahead[slot][i] = load_a(batch, RAGGED_M != 0 ? min(m, M - 1) : m, k + a_cell() * VECTOR);
   }
 }
 
 void share_a(int slot, int buffer_start) {
-  UNROLL for (int i = 0; i < A_LOADS; i++) {
-    int cell = i * THREADS + thread_index();
-    if (loads_a(cell)) cells[buffer_start + quotient(cell, A_CELLS) * A_PITCH + remainder(cell, A_CELLS)] = a_ahead[slot][i];
-  }
+  UNROLL for (int i = 0; i < A_LOADS; i++)
+    if (BM % A_STRIDE == 0 || a_row() + i * A_STRIDE < BM)
+      cells[buffer_start + a_row() * A_PITCH + a_cell() + i * A_STRIDE * A_PITCH] = a_ahead[slot][i];
 }
 
-int k_of(int stage, int step) { return first_k + (stage + step / STEPS) * BK + (team_k * STEPS + step % STEPS) * FK; }
+// A round is DEPTH stages. These give the k of a team's step, less that of the round and of the team.
+int k_of(int step) { return step / STEPS * BK + step % STEPS * FK; }
 int n_of(int col) { return first_n + (col * TEAMS_N + team_n) * FN; }
+int team_start() { return round_k + team_k * STEPS * FK; }
 
 #if MATRIX
 Address b_columns[COLS];
 
-void fetch_b(int slot, int k) {
+Address b_address(int col, int step) {
+  return at(at(b_columns[col], team_start(), FRAGMENT_BYTES / FK), k_of(step), FRAGMENT_BYTES / FK);
+}
+
+void fetch_b(int slot, int step) {
   UNROLL for (int col = 0; col < COLS; col++) {
-    Address from = at(at(b_columns[col], int(gl_SubgroupInvocationID), SHARE_WORDS * 4), k, FRAGMENT_BYTES / FK);
-    bool inside = RAGGED_K == 0 || k < K;
+    Address from = b_address(col, step);
+    bool inside = RAGGED_K == 0 || team_start() + k_of(step) < K;
     UNROLL for (int w = 0; w < SHARE_WORDS; w += SHARE_WORDS % 4 == 0 ? 4 : 1) {
       uvec4 words = !inside ? uvec4(0) : SHARE_WORDS % 4 == 0 ? load128(at(from, w, 4)) : uvec4(load32(at(from, w, 4)));
       UNROLL for (int i = 0; i < (SHARE_WORDS % 4 == 0 ? 4 : 1); i++) b_ahead[slot][col].words[w + i] = words[i];
@@ -67,7 +75,7 @@ void fetch_b(int slot, int k) {
   }
 }
 
-void multiply(int slot, int k, int a_start) {
+void multiply(int slot, int step, int a_start) {
   Right b[COLS];
   UNROLL for (int col = 0; col < COLS; col++) {
     if (IN_SHARES(b[col])) {
@@ -76,8 +84,8 @@ void multiply(int slot, int k, int a_start) {
         b[col][2 * w] = pair.x;
         b[col][2 * w + 1] = pair.y;
       }
-    } else if (k < K) {
-      coopMatLoad(b[col], Packed(at(b_columns[col], k, FRAGMENT_BYTES / FK)).v, 0, FK / 8, BY_COLUMNS);
+    } else if (team_start() + k_of(step) < K) {
+      coopMatLoad(b[col], Packed(b_address(col, step)).v, 0, FK / 8, BY_COLUMNS);
     } else {
       b[col] = Right(0.0);
     }
@@ -91,11 +99,11 @@ void multiply(int slot, int k, int a_start) {
 
 void share_sum(Sum sum, int cell) { coopMatStore(sum, cells, cell, SUM_PITCH, BY_ROWS); }
 #else
-void fetch_b(int slot, int k) {
-  UNROLL for (int col = 0; col < COLS; col++) b_ahead[slot][col] = load_b(batch, k, n_of(col));
+void fetch_b(int slot, int step) {
+  UNROLL for (int col = 0; col < COLS; col++) b_ahead[slot][col] = load_b(batch, team_start() + k_of(step), n_of(col));
 }
 
-void multiply(int slot, int k, int a_start) {
+void multiply(int slot, int step, int a_start) {
   UNROLL for (int row = 0; row < ROWS; row++) {
     Quad a = cells[a_start + row * TEAMS_M * A_PITCH];
     UNROLL for (int col = 0; col < COLS; col++)
@@ -106,31 +114,59 @@ void multiply(int slot, int k, int a_start) {
 void share_sum(Sum sum, int cell) { cells[cell] = sum; }
 #endif
 
-void accumulate() {
-  UNROLL for (int slot = 0; slot < RING; slot++)
-    if (slot / STEPS < STAGES) fetch_b(slot, k_of(0, slot));
-  UNROLL for (int slot = 0; slot < DEPTH; slot++)
-    if (slot < STAGES) fetch_a(slot, slot);
-  LOOP for (int first = 0; first < STAGES; first += DEPTH) {
-    UNROLL for (int slot = 0; slot < DEPTH; slot++) {
-      int stage = first + slot;
-      if (slot == 0 || stage < STAGES) {
-        int buffer_start = (DEPTH % BUFFERS == 0 ? slot % BUFFERS : stage & (BUFFERS - 1)) * BM * A_PITCH;
-        if (BUFFERS == 1 && stage > 0) barrier();
-        share_a(slot, buffer_start);
-        if (stage + DEPTH < STAGES) fetch_a(slot, stage + DEPTH);
-        barrier();
-        UNROLL for (int step = 0; step < STEPS; step++) {
-          int ring_slot = (slot * STEPS + step) % RING;
-          multiply(ring_slot, k_of(stage, step), buffer_start + team_m * FM * A_PITCH + (team_k * STEPS + step) * FK / VECTOR);
-          if (stage + (step + RING) / STEPS < STAGES) fetch_b(ring_slot, k_of(stage, step + RING));
-        }
-      }
-    }
-  }
+#ifndef X_PEEL
+#define X_PEEL 1
+#endif
+int buffer_start;
+bool more; // whether another round follows
+
+void run_step(int slot, int step) {
+  int index = slot * STEPS + step;
+  multiply(index % RING, index, buffer_start + team_m * FM * A_PITCH + (team_k * STEPS + step) * FK / VECTOR);
+  if (more || index + RING < DEPTH * STEPS) fetch_b(index % RING, index + RING);
 }
 
+void run_stage(int slot) {
+  if (BUFFERS == 1 && STAGES > 1) barrier();
+  share_a(slot, buffer_start);
+  if (more) fetch_a(slot, round_k + (DEPTH + slot) * BK);
+  barrier();
+#define STEP(step) run_step(slot, step)
+  TIMES(STEPS, STEP)
+  if (BUFFERS == 2) buffer_start = BM * A_PITCH - buffer_start;
+}
+
+void start_stage(int slot) {
+  fetch_a(slot, round_k + slot * BK);
+  UNROLL for (int step = slot * STEPS; step < slot * STEPS + STEPS; step++)
+    if (step < RING) fetch_b(step, step);
+}
+
+void accumulate() {
+  buffer_start = 0;
+  TIMES(DEPTH, start_stage)
+#if X_PEEL
+  more = true;
+  LOOP for (int round = 1; round < STAGES / DEPTH; round++, round_k += DEPTH * BK) TIMES(DEPTH, run_stage)
+  more = false;
+  TIMES(DEPTH, run_stage)
+#else
+  int left = STAGES / DEPTH;
+  LOOP do {
+    more = --left > 0;
+    TIMES(DEPTH, run_stage)
+    round_k += DEPTH * BK;
+  } while (more);
+#endif
+}
+
+// The epilogue's items are vectors. A thread's item i is ITEM_STRIDE rows below the one before.
+const int ACROSS = BN / VECTOR, ITEM_STRIDE = THREADS / ACROSS;
+int item_row() { return quotient(thread_index(), ACROSS); }
+int item_column() { return remainder(thread_index(), ACROSS) * VECTOR; }
+
 void finish(int part) {
+  int n = first_n + item_column();
   LOOP for (int pass = 0; pass < ROWS / PASS_ROWS; pass++) {
     barrier();
     UNROLL for (int row = 0; row < ROWS; row++)
@@ -139,15 +175,14 @@ void finish(int part) {
         UNROLL for (int col = 0; col < COLS; col++) share_sum(sums[row][col], line * SUM_PITCH + (col * TEAMS_N + team_n) * FN / 4);
       }
     barrier();
-    const int ACROSS = BN / VECTOR, ITEMS = PASS_M * ACROSS;
-    UNROLL for (int first = 0; first < ITEMS; first += THREADS) {
-      int item = first + thread_index(), line = quotient(item, ACROSS), column = remainder(item, ACROSS) * VECTOR;
-      int m = first_m + pass * PASS_M + line, n = first_n + column;
-      if ((ITEMS % THREADS == 0 || item < ITEMS) && (RAGGED_M == 0 || m < M) && (RAGGED_N == 0 || n < N)) {
+    UNROLL for (int first = 0; first < PASS_M; first += ITEM_STRIDE) {
+      int line = first + item_row(), m = first_m + pass * PASS_M + line;
+      if ((PASS_M % ITEM_STRIDE == 0 || line < PASS_M) && (RAGGED_M == 0 || m < M) && (RAGGED_N == 0 || n < N)) {
         Quad total[VECTOR / 4];
         UNROLL for (int i = 0; i < VECTOR / 4; i++) {
-          total[i] = TO_QUAD(cells[line * SUM_PITCH + column / 4 + i]);
-          UNROLL for (int t = 1; t < TEAMS_K; t++) total[i] += TO_QUAD(cells[(t * PASS_M + line) * SUM_PITCH + column / 4 + i]);
+          int cell = line * SUM_PITCH + item_column() / 4 + i;
+          total[i] = TO_QUAD(cells[cell]);
+          UNROLL for (int t = 1; t < TEAMS_K; t++) total[i] += TO_QUAD(cells[cell + t * PASS_M * SUM_PITCH]);
         }
         store(part, batch, m, n, total);
       }
@@ -164,7 +199,7 @@ void main() {
   batch = quotient(rest, SPLIT);
   first_m = (band * BAND + remainder(in_band, height)) * BM;
   first_n = quotient(in_band, height) * BN;
-  first_k = part * STAGES * BK;
+  round_k = part * STAGES * BK;
 
   int team = quotient(thread_index(), TEAM);
 #if MATRIX
@@ -177,11 +212,15 @@ void main() {
   UNROLL for (int col = 0; col < COLS; col++) {
     int fragment = quotient(n_of(col), FN);
     if (RAGGED_N != 0) fragment = min(fragment, N_FRAGMENTS - 1);
-    b_columns[col] = at(PACKED, (batch * N_FRAGMENTS + fragment) * K_FRAGMENTS, FRAGMENT_BYTES);
+    Right sample_;
+    Address start = at(PACKED, IN_SHARES(sample_) ? int(gl_SubgroupInvocationID) : 0, SHARE_WORDS * 4);
+    b_columns[col] = RAGGED_N != 0 || col == 0 ? at(start, (batch * N_FRAGMENTS + fragment) * K_FRAGMENTS, FRAGMENT_BYTES)
+                                               : at(b_columns[0], col * TEAMS_N * K_FRAGMENTS, FRAGMENT_BYTES);
   }
 #endif
   UNROLL for (int row = 0; row < ROWS; row++)
     UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = Sum(0);
+  fetch_early(batch, min(first_m + item_row(), M - 1), min(first_n + item_column(), (N - 1) / VECTOR * VECTOR));
   accumulate();
   finish(part);
 }

@@ -28,6 +28,9 @@
 
 #define UNROLL [[unroll]]
 #define LOOP [[dont_unroll]]
+// Calls f(0) to f(count - 1), for a count of up to 4. A driver may decline to unroll a large loop, and then keeps the
+// arrays that it indexes in memory.
+#define TIMES(count, f) { f(0); if (count > 1) f(1); if (count > 2) f(2); if (count > 3) f(3); }
 
 layout(local_size_x = THREADS) in;
 layout(push_constant) uniform Push { uint word[PUSH_WORDS]; } push;
@@ -41,11 +44,7 @@ int group_index() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGr
 #define spare_group() (group_index() >= GROUPS)
 #endif
 
-#if SUBGROUP > 1
-int thread_index() { return int(gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID); }
-#else
 int thread_index() { return int(gl_LocalInvocationID.x); }
-#endif
 
 // Of numbers that are not negative; the signed forms cost more.
 int quotient(int a, int b) { return int(uint(a) / uint(b)); }

@@ -8,11 +8,11 @@ enum { FEW_ROWS = 8, MAX_LOOKAHEAD = 6 };
 static bool suits_matrix_units(const Node *node, const Target *target) {
   const Product *p = &node->u.product;
   bool half = node->type == INGOT_FLOAT16 || (node->type == INGOT_FLOAT32 && target->fp16 && node->loose);
-  bool software = target->device->kind == INGOT_DEVICE_SOFTWARE && !target->pick;
   /* Packing an operand in every run pays only if enough rows use it. */
   const Node *b = node->input[1]->node;
   bool packed_once = b->constant && !b->bulky;
-  return half && target->fragment.m && !software && p->k >= 8 && (packed_once || (p->m > FEW_ROWS && p->n > FEW_ROWS));
+  return half && target->fragment.m && !target_is_scalar(target) && p->k >= 8 &&
+         (packed_once || (p->m > FEW_ROWS && p->n > FEW_ROWS));
 }
 
 /* Whether the result goes by elementwise steps into a reduction of its rows, as into a normalisation. */
@@ -43,7 +43,7 @@ static Problem describe(const Node *node, const Target *target) {
   problem.matrix = suits_matrix_units(node, target);
   problem.sum_is_free = feeds_row_program(node, p->n, 0);
   problem.gathered = node->input[0]->windowed && tensor_count(node->input[0]) > node->input[0]->node->count;
-  problem.may_split = p->fixed || !target->generic;
+  problem.known_k = p->fixed || !target->generic;
   if (problem.matrix && target->generic && p->m == 1) problem.m = size_class(1);
   return problem;
 }
@@ -60,8 +60,7 @@ static Value packed(Graph *g, const Node *product, const Target *target) {
 /* A copy of the weights that threads can read a vector at a time, unless they are stored so already. */
 static Value laid_out(Graph *g, const Node *product, const Target *target) {
   Value b = product->input[1];
-  bool narrow =
-      target->fp16 && product->loose && b->type == INGOT_FLOAT32 && target->device->kind != INGOT_DEVICE_SOFTWARE;
+  bool narrow = target->fp16 && product->loose && b->type == INGOT_FLOAT32 && !target_is_scalar(target);
   if (!b->node->constant || b->node->bulky || (tensor_is_identity(b) && !narrow)) return b;
   Node node = {.kind = NODE_MAP, .type = b->type, .shape = b->shape, .count = tensor_count(b), .keep = true};
   node.loose = narrow;

@@ -29,6 +29,12 @@ static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
   const ingot_device_info *device = e->target->device;
   int most = (int)MIN(MAX_THREADS, device->max_threads), least = r->across ? 1 : MIN((int)device->subgroup_size, most);
   int64_t busy = (int64_t)device->compute_units * THREADS_PER_UNIT;
+  if (target_is_scalar(e->target)) {
+    /* Barriers cost more there than anything that they save, but old drivers cut long loops short. */
+    r->sharers = fixed && r->length <= 4096 ? 1 : (int)device->subgroup_size;
+    r->threads = MAX(r->sharers, 32);
+    return;
+  }
   if (!fixed) {
     bool many = r->count * least >= busy || r->length <= 4 * (int64_t)least;
     r->sharers = r->across ? 16 : many && r->length <= 1024 ? least : most;

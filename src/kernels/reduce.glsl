@@ -8,17 +8,19 @@ void row_program(int row, int sharer, bool inside);
 const int SPAN = DISTANCE * SHARERS, RADIX = 8;
 
 #if SUBGROUP > 1
+int sharer_index() { return int(gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID); }
 #define SHUFFLE(values, op)                                                                                            \
   UNROLL for (int d = DISTANCE; d < min(SPAN, SUBGROUP); d *= 2)                                                       \
     UNROLL for (int i = 0; i < WIDTH; i++) values[i] = op(values[i], subgroupShuffleXor(values[i], uint(d)));
 #else
+int sharer_index() { return thread_index(); }
 #define SHUFFLE(values, op)
 #endif
 
 // Defines a function that leaves each sharer with the whole row's result. All of them combine in the same order.
 #define COMBINE(name, T, op, exchange)                                                                                 \
   void name(inout T values[WIDTH]) {                                                                                   \
-    int id = thread_index();                                                                                           \
+    int id = sharer_index();                                                                                           \
     SHUFFLE(values, op)                                                                                                \
     UNROLL for (int d = DISTANCE > SUBGROUP ? DISTANCE : SUBGROUP; d < SPAN; d *= RADIX) {                             \
       int partners = min(RADIX, SPAN / d), first = id & ~((partners - 1) * d);                                         \
@@ -39,7 +41,7 @@ const int SPAN = DISTANCE * SHARERS, RADIX = 8;
 void main() {
   if (spare_group()) return;
   const int ROWS_PER_GROUP = THREADS / SHARERS;
-  int id = thread_index();
+  int id = sharer_index();
   int row = group_index() * ROWS_PER_GROUP + (DISTANCE == 1 ? quotient(id, SHARERS) : remainder(id, DISTANCE));
   row_program(min(row, ROWS - 1), remainder(quotient(id, DISTANCE), SHARERS), row < ROWS);
 }

@@ -13,7 +13,7 @@ Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *targe
   const ingot_device_info *device = target->device;
   Tile tile = {t->teams_m * t->rows * (int)f.m, t->teams_n * t->cols * (int)f.n, t->teams_k * t->steps * (int)f.k};
   tile.threads = t->teams_m * t->teams_n * t->teams_k * (t->matrix ? (int)device->subgroup_size : 1);
-  tile.stages = ceil_div(ceil_div(k, tile.k), t->split);
+  tile.stages = round_up(ceil_div(ceil_div(k, tile.k), t->split), t->depth);
   int room = (int)MIN(device->max_shared_bytes, 48 << 10) / cell_bytes;
   int a_cells = tile.m * (tile.k / (t->matrix ? 8 : 4) + 1);
   tile.buffers = tile.stages > 1 && 2 * a_cells <= room ? 2 : 1;
@@ -59,7 +59,7 @@ typedef struct Candidate {
   double time;
 } Candidate;
 
-enum { KEPT = 256 };
+enum { KEPT = 256, LONGEST_SUM = 1 << 16 };
 
 typedef struct Ranking {
   Candidate best[KEPT];
@@ -68,11 +68,16 @@ typedef struct Ranking {
 
 static void consider(Ranking *r, const Problem *p, Tiling t, const Target *target) {
   static const int splits[] = {1, 2, 3, 4, 6, 8, 12, 16};
-  for (size_t i = 0; i < (p->may_split ? COUNT_OF(splits) : 1); i++) {
+  for (size_t i = 0; i < (p->known_k ? COUNT_OF(splits) : 1); i++) {
     t.split = splits[i];
     Tile tile = tiling_tile(&t, p->k, t.matrix ? 16 : 4 * p->element_bytes, target);
-    if (!tile.cells || tile.stages < t.depth || (t.split - 1) * tile.stages * tile.k >= p->k) return;
-    if (tile.threads < 64 && target->device->kind != INGOT_DEVICE_SOFTWARE) return;
+    if (!tile.cells || (t.depth > 1 && !p->known_k)) return;
+    if ((t.split - 1) * tile.stages * tile.k >= p->k || (t.depth - 1) * tile.k >= p->k) continue;
+    int vector = t.matrix ? 8 : 4;
+    if (tile.threads < tile.k / vector || tile.threads < tile.n / vector) return;
+    /* A software device takes minutes to compile a large tile. */
+    if (target->device->kind == INGOT_DEVICE_SOFTWARE ? t.rows * t.cols * t.steps * t.depth > 8 : tile.threads < 64)
+      return;
     double time = estimate(p, &t, &tile, target);
     int at = r->count;
     if (isinf(time) || (at == r->wanted && time >= r->best[--at].time)) continue;
@@ -83,6 +88,13 @@ static void consider(Ranking *r, const Problem *p, Tiling t, const Target *targe
 }
 
 Tiling tiling_choose(const Problem *p, const Target *target) {
+  if (target_is_scalar(target)) {
+    int cols = getenv("XC") ? atoi(getenv("XC")) : 8;
+    while (cols > 1 && round_up(p->n, 4 * (int64_t)cols) > p->n + p->n / 4) cols /= 2;
+    int split = p->known_k ? (int)ceil_div(p->k, LONGEST_SUM) : 1;
+    return (Tiling){false, true, 1, cols, 1,    (p->m > 128 ? 4 : 1) * (int)target->device->subgroup_size,
+                    1,     1,    1, 1,    split};
+  }
   Ranking r = {.wanted = MIN(abs(target->pick) + 1, KEPT)};
   int most = p->matrix ? 8 : 256;
   for (int rows = 1; rows <= 8; rows *= 2)
@@ -91,8 +103,8 @@ Tiling tiling_choose(const Problem *p, const Target *target) {
         for (int tn = p->matrix ? 1 : 4; tm * tn <= most && tn <= 32; tn *= 2)
           for (int tk = 1; tm * tn * tk <= most * (p->matrix && rows * cols <= 4 ? 2 : 1) && tk <= 32; tk *= 2)
             for (int steps = 1; steps <= 4; steps *= 2)
-              for (int depth = 1; depth <= (p->matrix ? 3 : 1); depth++)
+              for (int depth = 1; depth <= (p->matrix ? 4 : 1); depth++)
                 for (int ring = p->matrix ? depth * steps : 1; ring <= depth * steps; ring *= 2)
-                  consider(&r, p, (Tiling){p->matrix, rows, cols, steps, tm, tn, tk, depth, ring}, target);
+                  consider(&r, p, (Tiling){p->matrix, false, rows, cols, steps, tm, tn, tk, depth, ring}, target);
   return r.best[r.count - 1].tiling;
 }

@@ -22,7 +22,7 @@ typedef struct Problem {
   bool matrix;
   bool sum_is_free; /* a kernel follows anyway that can add partial sums */
   bool gathered;    /* the left operand is read through windows */
-  bool may_split;
+  bool known_k;     /* no other shape will change it */
 } Problem;
 
 Tiling tiling_choose(const Problem *problem, const Target *target);

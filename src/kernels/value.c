@@ -251,10 +251,15 @@ void emit_know(Emitter *e, const Node *node, const Reg *lanes) {
   *PUSH(e->arena, e->known) = (struct Known){node, lanes};
 }
 
-void emit_epilogue(Emitter *e, const Lanes *lanes, const char *name) {
+Reg *emit_anchored(Emitter *e, const Lanes *lanes, const char *name) {
   Reg *anchor = NEW(e->arena, Reg, (size_t)lanes->count);
   for (int lane = 0; lane < lanes->count; lane++)
-    anchor[lane].text = arena_format(e->arena, "%s[%d].%c", name, lane / 4, "xyzw"[lane % 4]);
+    anchor[lane].text = name ? arena_format(e->arena, "%s[%d].%c", name, lane / 4, "xyzw"[lane % 4])
+                             : emit_literal(e, e->group->anchor->type, (Scalar){0});
   emit_know(e, e->group->anchor, anchor);
-  emit_store(e, e->group->root, lanes, emit_value(e, e->group->root, lanes));
+  return emit_value(e, e->group->root, lanes);
+}
+
+void emit_epilogue(Emitter *e, const Lanes *lanes, const char *name) {
+  emit_store(e, e->group->root, lanes, emit_anchored(e, lanes, name));
 }
