@@ -23,7 +23,8 @@ target_link_libraries(test_commands ingot_objects PkgConfig::CMOCKA)
 add_device_test(commands test_commands ${checked})
 add_device_test(commands_staged test_commands ${checked} INGOT_DISABLE=unified_memory,limits)
 
-add_executable(test_device main.c support.c devices.c buffers.c streams.c kernels.c launches.c images.c threads.c)
+add_executable(test_device main.c support.c devices.c buffers.c streams.c kernels.c launches.c images.c threads.c
+                           models.c sample_model.c)
 target_link_libraries(test_device ingot PkgConfig::CMOCKA Threads::Threads m)
 ingot_add_shader(test_device tunable.comp DEFINES OFFSET=100)
 add_device_test(api test_device ${checked})
@@ -35,7 +36,7 @@ add_device_test(cache test_cache)
 
 # Apple's linker cannot wrap symbols.
 if(NOT APPLE)
-  add_executable(test_faults test_faults.c faults.c support.c)
+  add_executable(test_faults test_faults.c faults.c support.c sample_model.c)
   target_link_libraries(test_faults ingot_objects PkgConfig::CMOCKA)
   target_link_options(test_faults PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free,--wrap=dlsym)
   add_device_test(faults test_faults INGOT_DISABLE=unified_memory)

@@ -164,20 +164,22 @@ DEFINE_TEST(an_image_of_the_wrong_kind_is_named) {
 
 DEFINE_TEST(a_temporary_image_returns_when_its_work_has_finished) {
   const struct Shape *shape = &shapes[4];
-  ingot_image *first = make_image(shape, (ingot_image_desc){.temporary = true, .data = ramp, .wait = true});
-  ingot_image *kept;
-  keep_busy(stream, 0.05);
-  OK(ingot_image_create(stream, &(ingot_image_desc){.source = first}, &kept));
+  ingot_image *first = make_image(shape, (ingot_image_desc){.temporary = true, .data = ramp, .wait = true}), *copy;
+  ingot_sequence *pending;
+  OK(ingot_stream_begin_recording(stream));
+  OK(ingot_image_create(stream, &(ingot_image_desc){.source = first}, &copy));
+  OK(ingot_stream_end_recording(stream, &pending));
   ingot_image_release(first);
+  ingot_image *second = make_image(shape, (ingot_image_desc){.temporary = true, .data = ramp + 1});
+  OK(ingot_stream_replay(stream, pending));
+  ingot_sequence_release(pending);
+  expect_ramp(copy, count_of(shape), 0);
   uint64_t allocations = ingot_device_statistics(device).driver_allocations;
-  ingot_image *second = make_image(shape, (ingot_image_desc){.temporary = true});
-  assert_int_equal(ingot_device_statistics(device).driver_allocations, allocations + 1);
-  expect_ramp(kept, count_of(shape), 0);
   ingot_image *third = make_image(shape, (ingot_image_desc){.temporary = true});
-  assert_int_equal(ingot_device_statistics(device).driver_allocations, allocations + 1);
+  assert_int_equal(ingot_device_statistics(device).driver_allocations, allocations);
   ingot_image_release(third);
   ingot_image_release(second);
-  ingot_image_release(kept);
+  ingot_image_release(copy);
   ingot_device_trim(device);
   assert_int_equal(ingot_device_statistics(device).bytes_reserved, 0);
 }

@@ -3,7 +3,7 @@
 
 int main(int argc, char **argv) {
   if (argc > 1) cmocka_set_test_filter(argv[1]);
-  return test_devices() + test_buffers() + test_streams() + test_kernels() + test_launches() + test_images() +
-             test_threads() >
-         0;
+  int failures = test_devices() + test_buffers() + test_streams() + test_kernels() + test_launches() + test_images() +
+                 test_threads() + test_models();
+  return failures > 0;
 }

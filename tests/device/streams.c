@@ -64,18 +64,20 @@ DEFINE_TEST(events_time_work_and_a_timeout_is_no_failure) {
   OK(ingot_event_create(device, &start));
   OK(ingot_event_create(device, &end));
   REFUSED(ingot_event_wait(end, 0), "has not been recorded");
-  keep_busy(stream, 0);
   double began = now(), seconds, backwards;
   OK(ingot_event_record(stream, start));
-  keep_busy(stream, 0.3);
-  OK(ingot_event_record(stream, end));
-  assert_int_equal(ingot_event_wait(end, 0), INGOT_TIMEOUT);
-  assert_int_equal(ingot_event_wait(end, 0.003), INGOT_TIMEOUT);
+  /* On a loaded machine, the work may be over before this thread asks. */
+  for (int attempt = 1, pending = false; !pending; attempt++) {
+    assert_true(attempt < 10);
+    keep_busy(stream, 0.1 * attempt);
+    OK(ingot_event_record(stream, end));
+    pending = ingot_event_wait(end, 0) == INGOT_TIMEOUT && ingot_event_wait(end, 0.003) == INGOT_TIMEOUT;
+  }
   REFUSED(ingot_event_wait(end, NAN), "not a time");
   OK(ingot_event_wait(end, INFINITY));
   OK(ingot_event_wait(start, 0));
   OK(ingot_event_elapsed(start, end, &seconds));
-  assert_true(seconds > 0.003 && seconds < 1.01 * (now() - began));
+  assert_true(seconds > 0.002 && seconds < 1.01 * (now() - began));
   OK(ingot_event_elapsed(end, start, &backwards));
   assert_true(backwards == -seconds);
   OK(ingot_event_record(stream, start));

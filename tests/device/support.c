@@ -57,7 +57,7 @@ ingot_kernel *make_kernel(const char *glsl) {
 }
 
 void keep_busy(ingot_stream *busy, double seconds) {
-  static double launch_seconds;
+  static double launch_seconds = INFINITY;
   ingot_kernel *kernel = make_kernel(GLSL(
       layout(local_size_x = 64) in; layout(binding = 0) buffer Values { uint values[]; }; void main() {
         uint x = values[gl_GlobalInvocationID.x];
@@ -65,15 +65,20 @@ void keep_busy(ingot_stream *busy, double seconds) {
         values[gl_GlobalInvocationID.x] = x;
       }));
   ingot_buffer *values = counting_buffer(device, 1024);
-  if (!launch_seconds) {
-    ingot_event *events[2];
-    for (int i = 0; i < 2; i++) {
+  if (isinf(launch_seconds)) {
+    ingot_event *start, *end;
+    OK(ingot_event_create(device, &start));
+    OK(ingot_event_create(device, &end));
+    for (int i = 0; i < 5; i++) {
+      double measured = 0;
+      OK(ingot_event_record(busy, start));
       OK(ingot_launch(busy, kernel, ingot_grid_flat(1024), values));
-      OK(ingot_event_create(device, &events[i]));
-      OK(ingot_event_record(busy, events[i]));
+      OK(ingot_event_record(busy, end));
+      OK(ingot_event_elapsed(start, end, &measured));
+      launch_seconds = fmin(launch_seconds, measured);
     }
-    OK(ingot_event_elapsed(events[0], events[1], &launch_seconds));
-    for (int i = 0; i < 2; i++) ingot_event_release(events[i]);
+    ingot_event_release(start);
+    ingot_event_release(end);
   }
   for (int i = 0; i < ceil(seconds / launch_seconds); i++)
     OK(ingot_launch(busy, kernel, ingot_grid_flat(1024), values));

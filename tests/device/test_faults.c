@@ -1,8 +1,11 @@
 /* Every host allocation and every driver call fails in turn. */
 #include "faults.h"
+#include "sample_model.h"
 #include "support.h"
 
 enum { COUNT = 100 };
+
+#define THEN(call) status = status ? status : (call)
 
 static ingot_status use_everything(void) {
   uint32_t words[COUNT];
@@ -18,7 +21,6 @@ static ingot_status use_everything(void) {
   ingot_sequence *sequence = NULL;
   ingot_image_desc picture = {.rank = 1, .shape = {3}, .temporary = true, .data = pixels};
   ingot_status status = ingot_device_open(NULL, &own);
-#define THEN(call) status = status ? status : (call)
   THEN(ingot_stream_create(own, &work));
   THEN(ingot_kernel_create(own, &(ingot_kernel_desc){.glsl = step_glsl}, &kernel));
   THEN(ingot_buffer_create(own, &(ingot_buffer_desc){sizeof words, .data = words}, &buffer));
@@ -46,6 +48,18 @@ static ingot_status use_everything(void) {
   return INGOT_OK;
 }
 
+static ingot_status load_and_run(void) {
+  ingot_device *own = NULL;
+  ingot_model *model = NULL;
+  ingot_status status = ingot_device_open(NULL, &own);
+  THEN(sample_load(own, NULL, &model));
+  THEN(sample_run(model, 3, 0));
+  THEN(sample_run(model, 4, 1));
+  ingot_model_release(model);
+  ingot_device_release(own);
+  return status;
+}
+
 static void fail_everything(Scenario scenario) {
   for (int lasting = 0; lasting < 2; lasting++) {
     assert_true(fail_each_call(scenario, FAULT_HOST_MEMORY, lasting) > 10);
@@ -71,6 +85,38 @@ DEFINE_TEST(a_failed_discovery_can_be_repeated) {
 
 DEFINE_TEST(the_device_api_survives_every_fault) { fail_everything(use_everything); }
 
+DEFINE_TEST(a_model_survives_every_fault) { fail_everything(load_and_run); }
+
+DEFINE_TEST(a_model_runs_again_after_a_shortage) {
+  for (Fault fault = FAULT_HOST_MEMORY; fault <= FAULT_DRIVER_MEMORY; fault++)
+    for (long number = 1, struck = true; struck; number++) {
+      ingot_model *model;
+      OK(sample_load(device, NULL, &model));
+      fault_arm(fault, number, true);
+      ingot_status status = sample_run(model, 3, 0);
+      struck = fault_disarm();
+      if (status) FAILS(status, INGOT_ERROR_MEMORY, "");
+      OK(sample_run(model, 3, 1));
+      ingot_model_release(model);
+    }
+}
+
+DEFINE_TEST(runs_with_changing_shapes_leave_memory_flat) {
+  const char *asked = getenv("SOAK_RUNS");
+  long runs = asked ? strtol(asked, NULL, 10) : 2000, most[2] = {0};
+  uint64_t reserved[2] = {0};
+  ingot_model *model;
+  OK(sample_load(device, NULL, &model));
+  for (long run = 0; run < runs; run++) {
+    OK(sample_run(model, (int)(1 + run * 37 % SAMPLE_MOST_ROWS), (int)run));
+    bool late = run >= 8 * SAMPLE_MOST_ROWS;
+    if (live_resources() > most[late]) most[late] = live_resources();
+    reserved[late] = ingot_device_statistics(device).bytes_reserved;
+  }
+  assert_true(most[1] > 0 && most[1] <= most[0] && reserved[1] <= reserved[0]);
+  ingot_model_release(model);
+}
+
 DEFINE_TEST(a_shortage_gives_the_size_and_the_failed_call) {
   ingot_buffer *buffer;
   fault_arm(FAULT_DRIVER_MEMORY, 1, true);
@@ -82,8 +128,14 @@ DEFINE_TEST(a_shortage_gives_the_size_and_the_failed_call) {
 DEFINE_TEST(work_that_was_dropped_is_reported_by_the_next_wait) {
   ingot_kernel *kernel = make_kernel(step_glsl);
   ingot_buffer *buffer = counting_buffer(device, COUNT);
-  keep_busy(stream, 0.1);
-  OK(ingot_launch(stream, kernel, ingot_grid_flat(COUNT), buffer, 1, COUNT));
+  /* A launch is gathered, and not submitted, only while the device is busy. */
+  for (int attempt = 1, gathered = false; !gathered; attempt++) {
+    assert_true(attempt < 10);
+    keep_busy(stream, 0.1 * attempt);
+    uint64_t submissions = ingot_device_statistics(device).submissions;
+    OK(ingot_launch(stream, kernel, ingot_grid_flat(COUNT), buffer, 1, 0));
+    gathered = ingot_device_statistics(device).submissions == submissions;
+  }
   fault_arm(FAULT_DRIVER_MEMORY, 1, false);
   FAILS(ingot_stream_flush(stream), INGOT_ERROR_MEMORY, "vkEndCommandBuffer");
   fault_disarm();
@@ -121,10 +173,14 @@ DEFINE_TEST(a_path_with_a_wrong_answer_is_switched_off_and_stays_off) {
   remove_folder(folder);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+  if (argc > 1) cmocka_set_test_filter(argv[1]);
   const struct CMUnitTest faults[] = {
       cmocka_unit_test(a_failed_discovery_can_be_repeated),
       cmocka_unit_test(the_device_api_survives_every_fault),
+      cmocka_unit_test(a_model_survives_every_fault),
+      TEST(a_model_runs_again_after_a_shortage),
+      TEST(runs_with_changing_shapes_leave_memory_flat),
       TEST(a_shortage_gives_the_size_and_the_failed_call),
       TEST(work_that_was_dropped_is_reported_by_the_next_wait),
       cmocka_unit_test(a_path_with_a_wrong_answer_is_switched_off_and_stays_off),
