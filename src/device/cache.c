@@ -135,7 +135,8 @@ void cache_store(Cache *cache, Key key, Blob blob) {
   bool whole = write(file, blob.data, blob.size) == (ssize_t)blob.size &&
                write(file, &checksum, sizeof checksum) == sizeof checksum;
   if (close(file) || !whole || renameat(cache->folder, draft, cache->folder, name)) unlinkat(cache->folder, draft, 0);
-  if ((cache->headroom -= round_up((int64_t)(blob.size + sizeof checksum), PAGE)) > 0) return;
+  cache->headroom -= round_up((int64_t)(blob.size + sizeof checksum), PAGE);
+  if (cache->headroom > 0) return;
   cache->headroom = SLACK_BYTES;
   evict(cache);
 }

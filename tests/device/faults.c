@@ -27,7 +27,9 @@ long live_resources(void) { return live; }
 static bool strikes(Fault fault) {
   if (fault != armed) return false;
   if (fired) return lasts;
-  return countdown-- == 1 && (fired = true);
+  if (countdown-- != 1) return false;
+  fired = true;
+  return true;
 }
 
 /* Host memory. The library also frees what libc allocated, so the pointers themselves are kept. */
@@ -135,9 +137,13 @@ static PFN_vkVoidFunction lookup(VkInstance instance, const char *name) {
   return found;
 }
 
+/* Linked statically, a sanitiser comes through here before it can serve instrumented code or strcmp. */
+#ifdef __clang__
+__attribute__((disable_sanitizer_instrumentation, no_sanitize("address", "coverage")))
+#endif
 void *__wrap_dlsym(void *library, const char *name) {
   void *found = __real_dlsym(library, name);
-  if (!found || strcmp(name, "vkGetInstanceProcAddr")) return found;
+  if (!found || name[0] != 'v' || name[1] != 'k') return found;
   real_lookup = (PFN_vkGetInstanceProcAddr)found;
   return (void *)lookup;
 }
