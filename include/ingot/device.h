@@ -36,7 +36,8 @@ typedef enum ingot_feature {
   INGOT_FEATURE_SUBGROUPS = 1 << 4,         /* vote, shuffle and arithmetic in full subgroups of `subgroup_size` */
   INGOT_FEATURE_MATRIX = 1 << 5,            /* matrix units, fp16 into fp32; implies FLOAT16 and SUBGROUPS */
   INGOT_FEATURE_MATRIX_CONVERSION = 1 << 6, /* an accumulator becomes an operand without leaving the registers */
-  INGOT_FEATURE_MATRIX_BFLOAT16 = 1 << 7    /* matrix units, bf16 into fp32 */
+  INGOT_FEATURE_MATRIX_BFLOAT16 = 1 << 7,   /* matrix units, bf16 into fp32 */
+  INGOT_FEATURE_FLOAT_ATOMICS = 1 << 8      /* atomicAdd of fp32, in buffers and shared memory */
 } ingot_feature;
 
 /* One subgroup's product of an m by k and a k by n fragment. */

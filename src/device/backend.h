@@ -29,6 +29,7 @@ typedef struct Adapter {
   uint64_t identity;      /* changes whenever the driver's compiled pipelines may */
   uint32_t spirv_minor;   /* the back end takes SPIR-V up to 1.`spirv_minor` */
   uint32_t strict_widths; /* the sum of the float widths that take SPIR-V's SignedZeroInfNanPreserve */
+  bool offsets_groups;
   uint32_t max_uniform_bytes;
   uint32_t max_bindings[INGOT_PARAMETER_TEXTURE + 1]; /* of each kind in one kernel */
 } Adapter;
@@ -71,6 +72,7 @@ typedef struct Operation {
   const Resource *resources; /* of a dispatch: one for each of the program's bindings */
   Pipeline *pipeline;
   uint32_t groups[3];
+  uint32_t first_group[3]; /* added to each workgroup's id; zero unless the adapter `offsets_groups` */
   const void *constants;
   uint32_t constant_bytes;
   Stamps *stamps;

@@ -25,7 +25,8 @@ typedef struct Command {
   uint32_t constant_bytes;
   const Binding *bindings; /* a user's kernel: its storage buffers, in order */
   uint32_t binding_count;
-  double cost; /* arithmetic operations plus bytes moved; long lists are split into submissions by it */
+  double cost;    /* arithmetic operations plus bytes moved; long lists are split into submissions by it */
+  bool divisible; /* it may be split too, along the last axis of several groups, where gl_NumWorkGroups then differs */
 } Command;
 
 /* Encodes the commands once. The sequence keeps its kernels, its bindings and the `reached` buffers (those that
@@ -34,7 +35,8 @@ typedef struct Command {
 ingot_status sequence_create(ingot_device *device, const Command *commands, size_t count, ingot_buffer *const *reached,
                              size_t reached_count, ingot_sequence **sequence);
 
-/* Replays and waits, with the least latency that the device allows. Stops between submissions once `*cancel` is set. */
+/* Replays and waits, with the least latency that the device allows. Stops between submissions once `*cancel` is set.
+ * Even after a failure, nothing of the sequence is still running when it returns. */
 ingot_status sequence_run(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel);
 
 /* The times of the sequence's COMMAND_TIMESTAMPs in its latest finished replay, in seconds from the first. */

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { MAX_SPARE_SEQUENCES = 64 };
+enum { MAX_SPARE_SEQUENCES = 64, GROUPS_PER_UNIT = 8 };
 
 static void destroy(ingot_sequence *sequence) {
   for (size_t i = 0; i < sequence->batches.count; i++)
@@ -100,9 +100,23 @@ ingot_status sequence_end(ingot_sequence *sequence) {
 
 void ingot_sequence_release(ingot_sequence *sequence) { object_release((Object *)sequence); }
 
+/* Cuts a dispatch that is too long for one batch into parts, each of which still fills the device. */
+static ingot_status add_in_parts(ingot_sequence *sequence, Operation dispatch, double cost) {
+  const ingot_device *device = sequence->object.device;
+  uint32_t *groups = dispatch.groups, axis = groups[2] > 1 ? 2 : groups[1] > 1, whole = groups[axis];
+  double fills = (double)groups[0] * groups[1] * groups[2] / (GROUPS_PER_UNIT * device->adapter.info.compute_units);
+  uint32_t step = (uint32_t)fmin(whole, fmax(ceil(whole / fills), floor(whole * device->batch_budget / cost)));
+  for (uint32_t *first = &dispatch.first_group[axis]; *first < whole; *first += groups[axis]) {
+    groups[axis] = MIN(step, whole - *first);
+    TRY(sequence_add(sequence, &dispatch, cost * groups[axis] / whole));
+  }
+  return INGOT_OK;
+}
+
 static ingot_status add_dispatch(ingot_sequence *sequence, const Command *command) {
   if (!command->groups[0] || !command->groups[1] || !command->groups[2]) return INGOT_OK;
-  const ingot_device_info *info = &sequence->object.device->adapter.info;
+  const ingot_device *device = sequence->object.device;
+  const ingot_device_info *info = &device->adapter.info;
   ingot_kernel *kernel = command->kernel;
   for (int axis = 0; axis < 3; axis++)
     if (command->groups[axis] > info->max_groups[axis])
@@ -126,6 +140,8 @@ static ingot_status add_dispatch(ingot_sequence *sequence, const Command *comman
                         .groups = {command->groups[0], command->groups[1], command->groups[2]},
                         .constants = command->constants,
                         .constant_bytes = command->constant_bytes};
+  if (command->divisible && device->adapter.offsets_groups && command->cost > device->batch_budget)
+    return add_in_parts(sequence, dispatch, command->cost);
   return sequence_add(sequence, &dispatch, command->cost);
 }
 
@@ -164,7 +180,7 @@ ingot_status sequence_create(ingot_device *device, const Command *commands, size
   return status;
 }
 
-ingot_status sequence_run(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel) {
+static ingot_status run_batches(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel) {
   TRY(ingot_stream_flush(stream));
   size_t batch = 0;
   for (; batch < sequence->batch_count && !(cancel && *cancel); batch++) {
@@ -175,6 +191,12 @@ ingot_status sequence_run(ingot_stream *stream, ingot_sequence *sequence, const 
   }
   TRY(ingot_stream_synchronize(stream));
   return batch < sequence->batch_count ? fail(INGOT_ERROR_CANCELLED, "the run was cancelled") : INGOT_OK;
+}
+
+ingot_status sequence_run(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel) {
+  ingot_status status = run_batches(stream, sequence, cancel);
+  if (status) queue_drain(stream->device);
+  return status;
 }
 
 ingot_status sequence_times(ingot_sequence *sequence, double *seconds) {

@@ -28,20 +28,32 @@ enum { MODE_LOCAL_SIZE = 17, MODE_LOCAL_SIZE_ID = 38, MODE_PRESERVE = 4461 };
 enum { CAPABILITY_PRESERVE = 4466, CAPABILITY_ADDRESSES = 5347 };
 /* clang-format on */
 
+/* The capabilities that kernels may have. A driver's behaviour is undefined for one that was not enabled. */
 static const struct {
   uint32_t first, last, feature;
 } capabilities[] = {
-    {9, 9, INGOT_FEATURE_FLOAT16},
-    {10, 10, INGOT_FEATURE_FLOAT64},
-    {11, 12, INGOT_FEATURE_INT64},
-    {22, 22, INGOT_FEATURE_NARROW_STORAGE},
-    {39, 39, INGOT_FEATURE_NARROW_STORAGE},
-    {62, 68, INGOT_FEATURE_SUBGROUPS},
-    {4433, 4435, INGOT_FEATURE_NARROW_STORAGE},
-    {4448, 4450, INGOT_FEATURE_NARROW_STORAGE},
-    {5116, 5118, INGOT_FEATURE_MATRIX_BFLOAT16},
-    {5430, 5434, INGOT_FEATURE_MATRIX_CONVERSION},
-    {6022, 6022, INGOT_FEATURE_MATRIX},
+    {0, 1},                                        /* Matrix, Shader */
+    {9, 9, INGOT_FEATURE_FLOAT16},                 /* Float16 */
+    {10, 10, INGOT_FEATURE_FLOAT64},               /* Float64 */
+    {11, 12, INGOT_FEATURE_INT64},                 /* Int64, Int64Atomics */
+    {22, 22, INGOT_FEATURE_NARROW_STORAGE},        /* Int16 */
+    {25, 25},                                      /* ImageGatherExtended */
+    {39, 39, INGOT_FEATURE_NARROW_STORAGE},        /* Int8 */
+    {50, 50},                                      /* ImageQuery */
+    {55, 56},                                      /* StorageImage*WithoutFormat */
+    {61, 61},                                      /* GroupNonUniform */
+    {62, 68, INGOT_FEATURE_SUBGROUPS},             /* GroupNonUniform* */
+    {4433, 4435, INGOT_FEATURE_NARROW_STORAGE},    /* 16-bit storage */
+    {4441, 4442},                                  /* VariablePointers* */
+    {4448, 4450, INGOT_FEATURE_NARROW_STORAGE},    /* 8-bit storage */
+    {4464, 4468},                                  /* float controls */
+    {5116, 5118, INGOT_FEATURE_MATRIX_BFLOAT16},   /* BFloat16* */
+    {5345, 5347},                                  /* VulkanMemoryModel*, PhysicalStorageBufferAddresses */
+    {5430, 5434, INGOT_FEATURE_MATRIX_CONVERSION}, /* CooperativeMatrix*NV */
+    {5439, 5439, INGOT_FEATURE_MATRIX_CONVERSION}, /* TensorAddressingNV */
+    {6016, 6019},                                  /* DotProduct* */
+    {6022, 6022, INGOT_FEATURE_MATRIX},            /* CooperativeMatrixKHR */
+    {6033, 6033, INGOT_FEATURE_FLOAT_ATOMICS},     /* AtomicFloat32AddEXT */
 };
 
 typedef struct Member {
@@ -319,12 +331,7 @@ static void add_variable(Reader *r, const Id *variable) {
   uint32_t storage = word(r, variable->definition, 3);
   const Id *type = id_of(r, word(r, operand(r, variable->definition, 1)->definition, 3));
   ingot_kernel_info *info = &r->out->info;
-  if (storage == WORKGROUP) {
-    /* Shared blocks with an explicit layout all start at the same address. */
-    bool aliased = is(type, OP_TYPE_STRUCT) && length(type->definition) > 2 && fields_of(r, type)->placed;
-    info->shared_bytes =
-        aliased ? MAX(info->shared_bytes, type->value) : saturate((uint64_t)info->shared_bytes + type->value);
-  }
+  if (storage == WORKGROUP) info->shared_bytes = saturate((uint64_t)info->shared_bytes + type->value);
   if (storage == PUSH_CONSTANT && is(type, OP_TYPE_STRUCT)) r->constant_block = type;
   if (storage != UNIFORM_CONSTANT && storage != UNIFORM && storage != STORAGE_BUFFER) return;
   if (!variable->binding) malformed(r, "a resource has no binding");
@@ -371,6 +378,16 @@ static void read_decoration(Reader *r, const uint32_t *at) {
   }
 }
 
+static void read_capability(Reader *r, uint32_t capability) {
+  size_t row = 0;
+  while (row < COUNT_OF(capabilities) && capability > capabilities[row].last) row++;
+  if (row == COUNT_OF(capabilities) || capability < capabilities[row].first)
+    arena_fail(&r->arena, INGOT_ERROR_UNSUPPORTED, "it needs SPIR-V capability %u, which Ingot does not offer",
+               capability);
+  r->out->features |= capabilities[row].feature;
+  r->out->uses_addresses |= capability == CAPABILITY_ADDRESSES;
+}
+
 static void read_mode(Reader *r, const uint32_t *at) {
   if (word(r, at, 1) != r->entry) return;
   if (word(r, at, 2) == MODE_PRESERVE) r->preserved_widths |= word(r, at, 3);
@@ -395,9 +412,7 @@ static void read_declaration(Reader *r, uint32_t *at) {
     if (op == OP_TYPE_POINTER) id->value = sizeof(uint64_t);
     if (op == OP_TYPE_FLOAT && length(at) == 3) r->float_widths |= at[2];
   } else if (op == OP_CAPABILITY) {
-    r->out->uses_addresses |= word(r, at, 1) == CAPABILITY_ADDRESSES;
-    for (size_t i = 0; i < COUNT_OF(capabilities); i++)
-      if (at[1] >= capabilities[i].first && at[1] <= capabilities[i].last) r->out->features |= capabilities[i].feature;
+    read_capability(r, word(r, at, 1));
   } else if (op == OP_ENTRY_POINT) {
     if (word(r, at, 1) == MODEL_COMPUTE && length(at) > 4 && !memcmp(at + 3, "main", sizeof "main")) r->entry = at[2];
     r->modes_at = (size_t)(at - r->words) + length(at);

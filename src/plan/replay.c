@@ -62,6 +62,7 @@ static void record_generated(Recorder *r, const Step *step, Command *command) {
   command->groups[0] = (uint32_t)ceil_div(recipe->groups, rows);
   command->groups[1] = (uint32_t)rows;
   command->groups[2] = 1;
+  command->divisible = true;
   command->constants = words;
   command->constant_bytes = (uint32_t)(count * sizeof *words);
 }

@@ -30,9 +30,11 @@ ingot_add_shader(test_device tunable.comp DEFINES OFFSET=100)
 add_device_test(api test_device ${checked})
 add_device_test(api_staged test_device ${checked} INGOT_DISABLE=unified_memory,limits)
 
-add_executable(test_cache test_cache.c support.c)
-target_link_libraries(test_cache ingot_objects PkgConfig::CMOCKA)
-add_device_test(cache test_cache)
+foreach(name cache quirks)
+  add_executable(test_${name} test_${name}.c support.c)
+  target_link_libraries(test_${name} ingot_objects PkgConfig::CMOCKA)
+  add_device_test(${name} test_${name})
+endforeach()
 
 # Apple's linker cannot wrap symbols.
 if(NOT APPLE)
@@ -41,3 +43,17 @@ if(NOT APPLE)
   target_link_options(test_faults PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free,--wrap=dlsym)
   add_device_test(faults test_faults INGOT_DISABLE=unified_memory)
 endif()
+
+# One program, with and without the compiler: the first fills the cache for the second.
+add_executable(test_with_compiler test_no_compiler.c support.c sample_model.c)
+target_link_libraries(test_with_compiler ingot PkgConfig::CMOCKA m)
+add_executable(test_no_compiler test_no_compiler.c support.c sample_model.c ${PROJECT_SOURCE_DIR}/src/device/compiler.c
+                                "$<FILTER:$<TARGET_OBJECTS:ingot_objects>,EXCLUDE,/device/compiler\\.c>")
+target_compile_definitions(test_no_compiler PRIVATE INGOT_NO_COMPILER)
+target_include_directories(test_no_compiler PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_no_compiler PkgConfig::PROTOBUF_C PkgConfig::CMOCKA Threads::Threads m ${CMAKE_DL_LIBS})
+add_dependencies(test_no_compiler ingot_objects)
+add_device_test(with_compiler test_with_compiler)
+add_device_test(no_compiler test_no_compiler)
+set_tests_properties(device_with_compiler PROPERTIES FIXTURES_SETUP cached_kernels)
+set_tests_properties(device_no_compiler PROPERTIES FIXTURES_REQUIRED cached_kernels)

@@ -141,7 +141,8 @@ static PFN_vkVoidFunction lookup(VkInstance instance, const char *name) {
 #ifdef __clang__
 __attribute__((disable_sanitizer_instrumentation, no_sanitize("address", "coverage")))
 #endif
-void *__wrap_dlsym(void *library, const char *name) {
+void *
+__wrap_dlsym(void *library, const char *name) {
   void *found = __real_dlsym(library, name);
   if (!found || name[0] != 'v' || name[1] != 'k') return found;
   real_lookup = (PFN_vkGetInstanceProcAddr)found;

@@ -97,6 +97,7 @@ DEFINE_TEST(what_cannot_be_launched_is_refused) {
       {GLSL(
            layout(push_constant) uniform X { float x[99]; }; void main() { float y = x[9]; }),
        "396 bytes"},
+      {"#extension GL_ARB_shader_clock : require\nvoid main() { uvec2 x = clock2x32ARB(); }", "capability 5055"},
   };
   ingot_kernel *kernel;
   for (size_t i = 0; i < LENGTH(cases); i++)
@@ -126,6 +127,8 @@ DEFINE_TEST(a_kernel_describes_its_parameters) {
 }
 
 DEFINE_TEST(strict_floats_keep_special_values) {
+  /* That version of lavapipe drops operations with a literal zero, whatever is asked of it. */
+  if (strstr(ingot_device_describe(device)->driver, "llvmpipe Mesa 22.")) skip();
   ingot_kernel_desc desc = {
     .strict_floats = true,
     .glsl = GLSL(
@@ -140,6 +143,17 @@ DEFINE_TEST(strict_floats_keep_special_values) {
   float values[] = {INFINITY, NAN, -0.0f};
   run_on(kernel, values, sizeof values);
   assert_true(isnan(values[0]) && isnan(values[1]) && !signbit(values[2]));
+}
+
+DEFINE_TEST(floats_add_atomically) {
+  if (!(ingot_device_describe(device)->features & INGOT_FEATURE_FLOAT_ATOMICS)) skip();
+  float sum = 1;
+  run_on(make_kernel("#extension GL_EXT_shader_atomic_float : require\n"
+                     "layout(local_size_x = 64) in;\n"
+                     "layout(binding = 0) buffer X { float x; };\n"
+                     "void main() { atomicAdd(x, 0.5); }"),
+         &sum, sizeof sum);
+  assert_true(sum == 33);
 }
 
 DEFINE_TEST(full_subgroups_have_the_devices_size) {
@@ -172,6 +186,7 @@ int test_kernels(void) {
       TEST(what_cannot_be_launched_is_refused),
       TEST(a_kernel_describes_its_parameters),
       TEST(strict_floats_keep_special_values),
+      TEST(floats_add_atomically),
       TEST(full_subgroups_have_the_devices_size),
   };
   return cmocka_run_group_tests(kernels, NULL, NULL);

@@ -67,6 +67,29 @@ DEFINE_TEST(long_lists_are_split_and_can_be_cancelled) {
   ingot_buffer_release(buffer);
 }
 
+DEFINE_TEST(a_long_dispatch_is_split_along_its_last_axis) {
+  ingot_kernel *kernel = make_kernel(BY_ADDRESS "void main() {\n"
+                                                "  uint row = gl_WorkGroupID.y * gl_NumWorkGroups.x * 64;\n"
+                                                "  words.at[row + gl_GlobalInvocationID.x] += 7;\n"
+                                                "}");
+  uint32_t groups = 6 * (5 * ingot_device_describe(device)->compute_units + 1);
+  for (int folded = 0; folded < 2; folded++) {
+    uint32_t width = folded ? 6 : groups;
+    ingot_buffer *buffer = counting_buffer(device, 64 * groups);
+    uint64_t address = ingot_buffer_address(buffer), before = ingot_device_statistics(device).submissions;
+    Command command = {COMMAND_DISPATCH, kernel,       {width, groups / width, 1}, &address,
+                       sizeof address,   .cost = 1e15, .divisible = true};
+    ingot_sequence *sequence;
+    OK(sequence_create(device, &command, 1, &buffer, 1, &sequence));
+    OK(sequence_run(stream, sequence, NULL));
+    assert_true(ingot_device_statistics(device).submissions - before >= 3);
+    expect_words(stream, buffer, 1, 7);
+    ingot_sequence_release(sequence);
+    ingot_buffer_release(buffer);
+  }
+  ingot_kernel_release(kernel);
+}
+
 static void note_progress(void *user, const char *stage, size_t done, size_t total) {
   size_t *latest = user;
   assert_string_equal(stage, "compiling kernels");
@@ -119,6 +142,7 @@ DEFINE_TEST(a_users_kernel_is_checked_and_joins_a_list) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       TEST(a_run_is_one_submission_and_nothing_else), TEST(long_lists_are_split_and_can_be_cancelled),
-      TEST(many_kernels_are_made_once_each_or_not_at_all), TEST(a_users_kernel_is_checked_and_joins_a_list)};
+      TEST(a_long_dispatch_is_split_along_its_last_axis), TEST(many_kernels_are_made_once_each_or_not_at_all),
+      TEST(a_users_kernel_is_checked_and_joins_a_list)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -92,7 +92,7 @@ DEFINE_TEST(a_model_runs_again_after_a_shortage) {
     for (long number = 1, struck = true; struck; number++) {
       ingot_model *model;
       OK(sample_load(device, NULL, &model));
-      fault_arm(fault, number, true);
+      fault_arm(fault, number, fault == FAULT_HOST_MEMORY);
       ingot_status status = sample_run(model, 3, 0);
       struck = fault_disarm();
       if (status) FAILS(status, INGOT_ERROR_MEMORY, "");
@@ -153,7 +153,7 @@ DEFINE_TEST(a_path_with_a_wrong_answer_is_switched_off_and_stays_off) {
   const ingot_device_info *list;
   size_t count;
   OK(ingot_device_list(&list, &count));
-  uint32_t unprobed = INGOT_FEATURE_FLOAT64 | INGOT_FEATURE_INT64;
+  uint32_t unprobed = INGOT_FEATURE_FLOAT64 | INGOT_FEATURE_INT64 | INGOT_FEATURE_FLOAT_ATOMICS;
   if (!(list->features & ~unprobed)) skip();
   char folder[] = "faulty-XXXXXX";
   assert_non_null(mkdtemp(folder));

@@ -14,6 +14,7 @@ typedef struct Survey {
   VkPhysicalDeviceVulkan12Properties v12;
   VkPhysicalDeviceSubgroupSizeControlProperties size_control;
   VkPhysicalDeviceMaintenance4Properties maintenance4;
+  VkPhysicalDeviceShaderIntegerDotProductProperties dot_product;
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
   VkPhysicalDeviceShaderCoreProperties2AMD amd;
   VkPhysicalDeviceShaderCoreBuiltinsPropertiesARM arm;
@@ -63,7 +64,11 @@ static void query(Survey *s, Physical *p) {
     CHAIN(s->all, s->maintenance4, MAINTENANCE_4_PROPERTIES);
     CHAIN(p->features, p->maintenance4, MAINTENANCE_4_FEATURES);
   }
-  if (is_13) CHAIN(p->features, p->dot_product, SHADER_INTEGER_DOT_PRODUCT_FEATURES);
+  if (is_13) {
+    CHAIN(s->all, s->dot_product, SHADER_INTEGER_DOT_PRODUCT_PROPERTIES);
+    CHAIN(p->features, p->dot_product, SHADER_INTEGER_DOT_PRODUCT_FEATURES);
+  }
+  if (enable(s, p, "VK_EXT_shader_atomic_float")) CHAIN(p->features, p->atomics, SHADER_ATOMIC_FLOAT_FEATURES_EXT);
 #ifdef VK_KHR_cooperative_matrix
   if (enable(s, p, "VK_KHR_cooperative_matrix")) CHAIN(p->features, p->matrix, COOPERATIVE_MATRIX_FEATURES_KHR);
 #endif
@@ -241,6 +246,8 @@ static void describe_features(const Survey *survey, Physical *physical, Adapter 
                            (v10->shaderFloat64 ? INGOT_FEATURE_FLOAT64 : 0) |
                            (v10->shaderInt64 ? INGOT_FEATURE_INT64 : 0) | (narrow ? INGOT_FEATURE_NARROW_STORAGE : 0) |
                            (has_subgroups(survey, physical) ? INGOT_FEATURE_SUBGROUPS : 0);
+  if (physical->atomics.shaderBufferFloat32AtomicAdd && physical->atomics.shaderSharedFloat32AtomicAdd)
+    adapter->info.features |= INGOT_FEATURE_FLOAT_ATOMICS;
   adapter->spirv_minor = survey->all.properties.apiVersion >= VK_API_VERSION_1_3 ? 6 : 5;
   adapter->strict_widths = (survey->v12.shaderSignedZeroInfNanPreserveFloat16 ? 16 : 0) |
                            (survey->v12.shaderSignedZeroInfNanPreserveFloat32 ? 32 : 0) |
@@ -260,12 +267,14 @@ static ingot_status describe(Survey *survey, Physical *physical, Adapter *adapte
   }
   if (!physical->features12.bufferDeviceAddress || !physical->features12.timelineSemaphore || !find_queue(physical))
     return fail(INGOT_ERROR_NO_DEVICE, "%s lacks Vulkan 1.2 with buffer device addresses", properties->deviceName);
-  *adapter = (Adapter){.backend = &vulkan_backend, .handle = physical};
+  *adapter = (Adapter){.backend = &vulkan_backend, .handle = physical, .offsets_groups = true};
   describe_identity(survey, adapter);
   describe_features(survey, physical, adapter);
   describe_limits(survey, physical, adapter);
   TRY(describe_matrices(physical, &adapter->info));
-  apply_quirks(&adapter->info, survey->v12.driverID, properties->driverVersion);
+  apply_quirks(&adapter->info,
+               &(Driver){survey->v12.driverID, properties->driverVersion, survey->size_control.minSubgroupSize,
+                         survey->dot_product.integerDotProduct4x8BitPackedMixedSignednessAccelerated});
   return INGOT_OK;
 }
 

@@ -75,7 +75,11 @@ static ingot_status dispatch(Gpu *gpu, Batch *batch, const Operation *operation)
   if (operation->constant_bytes)
     vk.CmdPushConstants(batch->commands, layout->pipeline, VK_SHADER_STAGE_COMPUTE_BIT, 0, operation->constant_bytes,
                         operation->constants);
-  vk.CmdDispatch(batch->commands, operation->groups[0], operation->groups[1], operation->groups[2]);
+  const uint32_t *first = operation->first_group, *groups = operation->groups;
+  if (first[0] || first[1] || first[2])
+    vk.CmdDispatchBase(batch->commands, first[0], first[1], first[2], groups[0], groups[1], groups[2]);
+  else
+    vk.CmdDispatch(batch->commands, groups[0], groups[1], groups[2]);
   return INGOT_OK;
 }
 

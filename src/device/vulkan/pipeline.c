@@ -13,7 +13,7 @@ static ingot_status compile(Gpu *gpu, const Program *program, VkShaderModule mod
       TYPE(PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO),
       .requiredSubgroupSize = gpu->adapter->info.subgroup_size};
   VkComputePipelineCreateInfo info = {
-      TYPE(COMPUTE_PIPELINE_CREATE_INFO),
+      TYPE(COMPUTE_PIPELINE_CREATE_INFO), .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT,
       .stage = {TYPE(PIPELINE_SHADER_STAGE_CREATE_INFO),
                 program->full_subgroups && gpu->physical->pins_subgroups ? &size : NULL,
                 program->full_subgroups ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,

@@ -1,25 +1,34 @@
-/* Every driver fault that Ingot knows of. */
+/* Every driver fault that Ingot knows of. The rows about matrices follow what ggml found, and have not been tried. */
 #include "device/vulkan/vulkan.h"
 
-#define ALL_VERSIONS UINT32_MAX
+/* Fixed somewhere after 22.3. */
+static bool before_mesa_26(const Driver *driver) { return driver->version < VK_MAKE_API_VERSION(0, 26, 0, 0); }
+static bool before_rdna3(const Driver *driver) { return !driver->has_mixed_sign_dot_product; }
+static bool before_xe2(const Driver *driver) { return driver->least_subgroup_size < 16; }
+
+static const char emulated[] = "the driver reports matrix units that this GPU lacks";
+static const char slow[] = "this GPU's matrix units are slower than plain kernels under Vulkan";
 
 static const struct Quirk {
   VkDriverId driver;
-  uint32_t before_version;
+  bool (*applies)(const Driver *driver); /* NULL for always */
   const char *matrix_off_why;
-  uint32_t max_loop_steps;
-  bool layered; /* runs on another API, so a native driver for the same GPU is better */
+  uint32_t max_loop_steps; /* after which a thread's loops end early, with no error */
+  bool layered;            /* runs on another API, so a native driver for the same GPU is better */
 } quirks[] = {
-    /* Once a thread has taken this many steps, its loops end early with no error. Seen in 22.3, and not in 26.0. */
-    {VK_DRIVER_ID_MESA_LLVMPIPE, VK_MAKE_API_VERSION(0, 26, 0, 0), .max_loop_steps = 65535},
-    {VK_DRIVER_ID_QUALCOMM_PROPRIETARY, ALL_VERSIONS, "Qualcomm's driver reports matrix shapes that it runs badly"},
-    {VK_DRIVER_ID_MESA_DOZEN, ALL_VERSIONS, .layered = true},
+    {VK_DRIVER_ID_MESA_LLVMPIPE, before_mesa_26, .max_loop_steps = 65535},
+    {VK_DRIVER_ID_AMD_PROPRIETARY, before_rdna3, emulated},
+    {VK_DRIVER_ID_AMD_OPEN_SOURCE, before_rdna3, emulated},
+    {VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, before_xe2, slow},
+    {VK_DRIVER_ID_INTEL_PROPRIETARY_WINDOWS, before_xe2, slow},
+    {VK_DRIVER_ID_QUALCOMM_PROPRIETARY, NULL, slow},
+    {VK_DRIVER_ID_MESA_DOZEN, .layered = true},
 };
 
-void apply_quirks(ingot_device_info *info, VkDriverId driver, uint32_t version) {
+void apply_quirks(ingot_device_info *info, const Driver *driver) {
   for (const struct Quirk *quirk = quirks; quirk < quirks + COUNT_OF(quirks); quirk++) {
-    if (quirk->driver != driver || version >= quirk->before_version) continue;
-    if (quirk->matrix_off_why) {
+    if (quirk->driver != driver->id || (quirk->applies && !quirk->applies(driver))) continue;
+    if (quirk->matrix_off_why && info->features & INGOT_FEATURE_MATRIX) {
       info->features &= ~(uint32_t)INGOT_FEATURE_MATRIX;
       info->matrix_off_why = quirk->matrix_off_why;
     }

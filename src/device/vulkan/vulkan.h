@@ -17,11 +17,11 @@
 #define VULKAN_FUNCTIONS(X)                                                                                            \
   X(AllocateCommandBuffers) X(AllocateDescriptorSets) X(AllocateMemory) X(BeginCommandBuffer) X(BindBufferMemory)      \
   X(BindImageMemory) X(CmdBindDescriptorSets) X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdCopyBufferToImage)              \
-  X(CmdCopyImageToBuffer) X(CmdDispatch) X(CmdPipelineBarrier) X(CmdPushConstants) X(CmdResetQueryPool)                \
-  X(CmdWriteTimestamp) X(CreateBuffer) X(CreateCommandPool) X(CreateComputePipelines) X(CreateDebugUtilsMessengerEXT)  \
-  X(CreateDescriptorPool) X(CreateDescriptorSetLayout) X(CreateDevice) X(CreateImage) X(CreateImageView)               \
-  X(CreatePipelineCache) X(CreatePipelineLayout) X(CreateQueryPool) X(CreateSampler) X(CreateSemaphore)                \
-  X(CreateShaderModule) X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDebugUtilsMessengerEXT)                        \
+  X(CmdCopyImageToBuffer) X(CmdDispatch) X(CmdDispatchBase) X(CmdPipelineBarrier) X(CmdPushConstants)                  \
+  X(CmdResetQueryPool) X(CmdWriteTimestamp) X(CreateBuffer) X(CreateCommandPool) X(CreateComputePipelines)             \
+  X(CreateDebugUtilsMessengerEXT) X(CreateDescriptorPool) X(CreateDescriptorSetLayout) X(CreateDevice) X(CreateImage)  \
+  X(CreateImageView) X(CreatePipelineCache) X(CreatePipelineLayout) X(CreateQueryPool) X(CreateSampler)                \
+  X(CreateSemaphore) X(CreateShaderModule) X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDebugUtilsMessengerEXT)     \
   X(DestroyDescriptorPool) X(DestroyDescriptorSetLayout) X(DestroyDevice) X(DestroyImage) X(DestroyImageView)          \
   X(DestroyInstance) X(DestroyPipeline) X(DestroyPipelineCache) X(DestroyPipelineLayout) X(DestroyQueryPool)           \
   X(DestroySampler) X(DestroySemaphore) X(DestroyShaderModule) X(EndCommandBuffer)                                     \
@@ -68,6 +68,7 @@ typedef struct Physical {
   VkPhysicalDeviceSubgroupSizeControlFeatures size_control;
   VkPhysicalDeviceMaintenance4Features maintenance4;
   VkPhysicalDeviceShaderIntegerDotProductFeatures dot_product;
+  VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomics;
 #ifdef VK_KHR_cooperative_matrix
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
 #endif
@@ -98,7 +99,14 @@ enum {
 
 /* quirks.c */
 
-void apply_quirks(ingot_device_info *info, VkDriverId driver, uint32_t version);
+/* What tells drivers, and generations of GPU, apart. */
+typedef struct Driver {
+  VkDriverId id;
+  uint32_t version, least_subgroup_size;
+  bool has_mixed_sign_dot_product;
+} Driver;
+
+void apply_quirks(ingot_device_info *info, const Driver *driver);
 
 /* context.c */
 
