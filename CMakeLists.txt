@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(ingot VERSION ${version} LANGUAGES C CXX)
 
 option(INGOT_COMPILER "Compile GLSL at run time, with glslang" ON)
+option(INGOT_METAL "Build the Metal back end, which needs SPIRV-Cross" ${APPLE})
 option(INGOT_CLI "Build the ingot command, which needs libpng and libjpeg" ON)
 option(INGOT_TESTS "Build the tests, examples and benchmarks, which need cmocka" ${PROJECT_IS_TOP_LEVEL})
 option(INGOT_PYTHON "Build the Python package's extension module" ${INGOT_TESTS})

@@ -3,14 +3,18 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-file(GLOB_RECURSE shaders CONFIGURE_DEPENDS src/*.glsl)
+file(GLOB_RECURSE shaders CONFIGURE_DEPENDS src/*.glsl src/*.metal)
+if(NOT INGOT_METAL)
+  list(FILTER sources EXCLUDE REGEX "/src/device/metal/")
+  list(FILTER shaders EXCLUDE REGEX "/src/device/metal/")
+endif()
 file(GLOB schemas CONFIGURE_DEPENDS src/onnx/*.proto)
 
-# Each NAME.glsl becomes `const char NAME_glsl[]`, declared in "embedded.h".
+# Each shader NAME.KIND becomes `const char NAME_KIND[]`, declared in "embedded.h".
 set(declarations "")
 foreach(shader IN LISTS shaders)
-  cmake_path(GET shader STEM name)
-  string(MAKE_C_IDENTIFIER ${name}_glsl name)
+  cmake_path(GET shader FILENAME name)
+  string(MAKE_C_IDENTIFIER ${name} name)
   string(APPEND declarations "extern const char ${name}[];\n")
   add_custom_command(
     OUTPUT ${generated}/${name}.c
@@ -48,11 +52,21 @@ if(INGOT_COMPILER)
   find_package(glslang CONFIG REQUIRED)
   list(APPEND dependencies glslang::SPIRV glslang::glslang glslang::glslang-default-resource-limits)
 endif()
+if(INGOT_METAL)
+  # The static libraries are what every packager ships.
+  find_path(SPIRV_CROSS_HEADERS spirv_cross/spirv_cross_c.h REQUIRED)
+  foreach(part c msl hlsl cpp reflect glsl core)
+    find_library(SPIRV_CROSS_${part} spirv-cross-${part} REQUIRED)
+    list(APPEND dependencies ${SPIRV_CROSS_${part}})
+  endforeach()
+  list(APPEND dependencies ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+endif()
 
 add_library(ingot_objects OBJECT ${sources})
 target_include_directories(ingot_objects PUBLIC include src)
-target_include_directories(ingot_objects SYSTEM PUBLIC ${generated} ${VULKAN_HEADERS})
-target_compile_definitions(ingot_objects PUBLIC $<$<NOT:$<BOOL:${INGOT_COMPILER}>>:INGOT_NO_COMPILER>)
+target_include_directories(ingot_objects SYSTEM PUBLIC ${generated} ${VULKAN_HEADERS} ${SPIRV_CROSS_HEADERS})
+target_compile_definitions(ingot_objects PUBLIC $<$<NOT:$<BOOL:${INGOT_COMPILER}>>:INGOT_NO_COMPILER>
+                                               $<$<BOOL:${INGOT_METAL}>:INGOT_METAL>)
 target_link_libraries(ingot_objects PUBLIC ${dependencies})
 include(${CMAKE_CURRENT_LIST_DIR}/IngotShader.cmake)
 ingot_add_shader(ingot_objects src/device/repack.comp)

@@ -287,6 +287,11 @@ typedef struct ingot_kernel_desc {
 
   /* The kernel to launch instead when the first image among the arguments is an array. */
   const struct ingot_kernel_desc *array_variant;
+
+  /* On Metal, source to run in place of the translation of `glsl` or `spirv`, which still give the parameters and the
+   * workgroup size. Its kernel is main0. In the order of the bindings, buffers are buffer(0) onwards and images are
+   * texture(0) onwards. The push constants are buffer(30). */
+  const char *msl;
 } ingot_kernel_desc;
 
 INGOT_API ingot_status ingot_kernel_create(ingot_device *device, const ingot_kernel_desc *desc, ingot_kernel **kernel);

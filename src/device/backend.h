@@ -49,6 +49,7 @@ typedef struct Program {
   size_t spirv_bytes;
   const ingot_kernel_info *info;
   bool full_subgroups;
+  const char *msl; /* the user's own translation, or NULL */
 } Program;
 
 /* A range of a block, or a texture. */
@@ -121,6 +122,6 @@ struct Backend {
   ingot_status (*wait)(Gpu *gpu, uint64_t ticket, uint64_t nanoseconds);
 };
 
-extern const Backend vulkan_backend;
+extern const Backend vulkan_backend, metal_backend;
 
 #endif

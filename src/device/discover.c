@@ -8,7 +8,12 @@
 
 enum { MAX_ADAPTERS = 64, DISABLE_LIMITS = 1 << 30, DISABLE_UNIFIED_MEMORY = 1 << 29 };
 
-static const Backend *const backends[] = {&vulkan_backend};
+/* A GPU that both reach is listed twice, and goes to the first by default. */
+static const Backend *const backends[] = {
+#ifdef INGOT_METAL
+    &metal_backend,
+#endif
+    &vulkan_backend};
 
 /* A feature comes after those that it needs. */
 static const struct {
@@ -90,10 +95,13 @@ static ingot_status discover(void) {
   ingot_status status = INGOT_OK;
   pthread_mutex_lock(&found.lock);
   if (!found.count) {
+    char reasons[1024] = "";
     for (size_t i = 0; i < COUNT_OF(backends); i++) {
       size_t count = 0;
       status = backends[i]->discover(found.adapters + found.count, MAX_ADAPTERS - found.count, &count);
       if (!status) found.count += count;
+      if (status && *reasons) error_set("%s; %s", reasons, ingot_last_error());
+      if (status) snprintf(reasons, sizeof reasons, "%s", ingot_last_error());
     }
     /* An insertion sort keeps the back ends' order among devices of one kind. */
     for (size_t i = 0; i < found.count; i++) {
@@ -143,7 +151,7 @@ ingot_status adapter_choose(const ingot_device_options *options, Adapter *adapte
   if (index == found.count) {
     error_set("no device matches \"%s\"; this machine has", select);
     for (size_t i = 0; i < found.count; i++)
-      error_set("%s%s %zu: %s", ingot_last_error(), i ? "," : "", i, found.infos[i].name);
+      error_set("%s%s %zu: %s (%s)", ingot_last_error(), i ? "," : "", i, found.infos[i].name, found.infos[i].backend);
     return INGOT_ERROR_NO_DEVICE;
   }
   *adapter = found.adapters[index];

@@ -18,7 +18,7 @@ static Key source_key(const ingot_kernel_desc *desc) {
 
 static Key kernel_key(const ingot_kernel_desc *desc) {
   bool flags[] = {!desc->glsl, desc->full_subgroups, desc->strict_floats, desc->folds_range};
-  Key key = key_extend(source_key(desc), flags, sizeof flags);
+  Key key = key_extend(extend_string(source_key(desc), desc->msl), flags, sizeof flags);
   for (size_t i = 0; i < desc->constant_count; i++)
     key = key_extend(key, (double[]){desc->constants[i].id, desc->constants[i].value}, 2 * sizeof(double));
   if (!desc->array_variant) return key;
@@ -115,12 +115,12 @@ static ingot_status load_or_compile(ingot_device *device, const ingot_kernel_des
   return INGOT_OK;
 }
 
-static ingot_status create_pipeline(ingot_kernel *kernel, Blob spirv, bool full_subgroups) {
+static ingot_status create_pipeline(ingot_kernel *kernel, Blob spirv, const ingot_kernel_desc *desc) {
   ingot_device *device = kernel->object.device;
-  Key key = key_extend((Key){device->adapter.identity, full_subgroups}, spirv.data, spirv.size);
+  Key key = key_extend((Key){device->adapter.identity, desc->full_subgroups}, spirv.data, spirv.size);
   Blob saved = cache_load(&device->cache, key);
   bool was_saved = saved.size;
-  Program program = {kernel->name, spirv.data, spirv.size, &kernel->info, full_subgroups};
+  Program program = {kernel->name, spirv.data, spirv.size, &kernel->info, desc->full_subgroups, desc->msl};
   ingot_status status = BACKEND(device, pipeline_create, &program, &saved, &kernel->pipeline);
   if (!status && !was_saved) cache_store(&device->cache, key, saved);
   free(saved.data);
@@ -166,7 +166,7 @@ static ingot_status build(ingot_device *device, const ingot_kernel_desc *desc, K
                            &reflection, &edited);
   if (!status) status = check_fit(adapter, &reflection, desc->full_subgroups);
   if (!status) status = allocate_kernel(device, desc, &reflection, &made);
-  if (!status) status = create_pipeline(made, edited, desc->full_subgroups);
+  if (!status) status = create_pipeline(made, edited, desc);
   if (!status && desc->array_variant) status = ingot_kernel_create(device, desc->array_variant, &made->array_variant);
   if (!status) {
     made->key = key;
