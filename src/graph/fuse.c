@@ -2,7 +2,7 @@
  * index it, and then either joins such a kernel or starts one of its own. */
 #include "graph/passes.h"
 
-enum { MAX_INLINE_DEPTH = 64, MAX_GROUP_SIZE = 160 };
+enum { MAX_INLINE_DEPTH = 64, MAX_GROUP_SIZE = 160, FEW_ROWS = 8 };
 
 /* An access is a hash of the way from a kernel's own flat index to a node's. */
 enum { SAME_INDEX = 1 };
@@ -85,6 +85,13 @@ static void want(Node *node, const Demand *from) {
   }
 }
 
+/* Whether the input is a constant such as a dequantised weight, of which the node reads each element about once. */
+static bool expands_in_passing(const Node *node, int input) {
+  const Node *source = node->input[input]->node;
+  if (node->kind == NODE_MATMUL) return source->bulky && input == 1 && node->u.product.m <= FEW_ROWS;
+  return source->bulky && (node->kind == NODE_PACK || (node->kind == NODE_TAKE && node->count <= source->count));
+}
+
 /* Passes on to the node's inputs how `own` computes the node. */
 static void want_inputs(const Node *node, const Demand *own) {
   for (int i = 0; i < node->input_count; i++) {
@@ -96,7 +103,8 @@ static void want_inputs(const Node *node, const Demand *own) {
     if (!direct) edge = hash_number(node->signature, i);
     if (edge != SAME_INDEX)
       demand.access = demand.access == SAME_INDEX ? edge : hash_number(demand.access, (int64_t)edge);
-    demand.repeated |= node->kind > NODE_REDUCE || (node->kind == NODE_TAKE && !i) || reads_twice(x);
+    bool roams = node->kind > NODE_REDUCE || (node->kind == NODE_TAKE && !i);
+    demand.repeated |= roams ? !expands_in_passing(node, i) : reads_twice(x);
     demand.folded |= node->kind == NODE_FOLD;
     want(x->node, &demand);
   }

@@ -146,6 +146,10 @@ const Scalar *graph_read(Graph *g, Value x);
 bool graph_is_constant(Value x); /* depends on no input's values */
 void graph_keep(Graph *g, Value x);
 
+/* Says that the same work will be built `count` times at different places. Beyond a few, kernels then take their sizes
+ * and offsets as arguments, so that one serves all. */
+void graph_expect_repeats(Graph *g, int64_t count);
+
 /* Views */
 
 Value graph_reshape(Graph *g, Value x, const Shape *shape);

@@ -4,7 +4,13 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_NODES = 4000000, MAX_HOST_DEPTH = 200, HOST_INPUT_ELEMENTS = 64, BULK_SLACK_BYTES = 16 << 10 };
+enum {
+  FEW_REPEATS = 3,
+  MAX_NODES = 4000000,
+  MAX_HOST_DEPTH = 200,
+  HOST_INPUT_ELEMENTS = 64,
+  BULK_SLACK_BYTES = 16 << 10
+};
 
 static uint64_t signature_of(const Node *node) {
   int64_t words[8 + 2 * MAX_RANK] = {node->kind, node->op, node->type, node->keep + 2 * node->remote, node->count};
@@ -196,6 +202,8 @@ Node *graph_output(Graph *g, Value x, int slot, bool remote) {
 bool graph_is_constant(Value x) { return x->node->constant; }
 
 void graph_keep(Graph *g, Value x) { *PUSH(g->arena, g->state->kept) = x->node; }
+
+void graph_expect_repeats(Graph *g, int64_t count) { g->state->generic |= count > FEW_REPEATS; }
 
 void graph_custom(Graph *g, const CustomCall *call, const Value *inputs, size_t input_count,
                   const ingot_tensor *results, size_t result_count, Value *outputs) {

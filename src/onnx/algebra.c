@@ -169,7 +169,7 @@ static Value lower_det(Call *c) {
   Value x = input(c, 0), a = widen(c, x);
   int64_t size = size_of(c, x, -1);
   require(c, size == size_of(c, x, -2), "the matrices %s are not square", shape_text(c->g, &x->shape));
-  count_steps(c, 16 * size);
+  unroll(c, size, 16);
   Shape batch = shape_between(&x->shape, 0, rank_of(x) - 2), units = shape_join(c, batch, SHAPE(1, 1));
   Value product = filled(c, a->type, &units, 1);
   for (; size; size--) {

@@ -32,6 +32,11 @@ Value input_of_rank(Call *c, size_t index, int rank) {
   return x;
 }
 
+const Weight *input_weight(Call *c, size_t index) {
+  /* An initialiser that is an input too may have been replaced. */
+  return graph_is_constant(input(c, index)) ? c->frame->function->weights.at[c->step->inputs.at[index]] : NULL;
+}
+
 Value *all_inputs(Call *c) {
   Value *inputs = NEW(c->g->arena, Value, input_count(c));
   for (size_t i = 0; i < input_count(c); i++) inputs[i] = input(c, i);

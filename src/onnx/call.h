@@ -39,6 +39,7 @@ const OnnxValue *input_value(Call *c, size_t index); /* all zeros if omitted */
 Value optional_input(Call *c, size_t index);         /* NULL if omitted */
 Value input(Call *c, size_t index);
 Value input_of_rank(Call *c, size_t index, int rank);
+const Weight *input_weight(Call *c, size_t index); /* NULL unless the input is a constant of the file */
 Value *all_inputs(Call *c);
 const OnnxValue *input_sequence(Call *c, size_t index);
 
@@ -95,6 +96,12 @@ void run_graph(Call *c, Closure graph, const OnnxValue *inputs, OnnxValue *outpu
 
 /* Counts work against MAX_STEPS, and gives the total so far. */
 int64_t count_steps(Call *c, int64_t steps);
+
+/* Announces a loop of the operator's own, of which each trip is worth about `steps` nodes. */
+static inline void unroll(Call *c, int64_t trips, int64_t steps) {
+  count_steps(c, trips * steps);
+  graph_expect_repeats(c->g, trips);
+}
 
 /* The value in a slot, which for a constant is made on first use. */
 const OnnxValue *frame_value(Graph *g, Frame *frame, Slot slot);

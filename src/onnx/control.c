@@ -61,6 +61,7 @@ static Value lower_loop(Call *c) {
     for (size_t i = 0; i < carried; i++) *output_value(c, i) = state[2 + i];
     if (tensor_in(c, &state[1]) != known_true && !read_int(c, state[1].tensor)) break;
     known_true = state[1].tensor;
+    graph_expect_repeats(c->g, trip + 1);
     state[0].tensor = graph_integer(c->g, INGOT_INT64, trip);
     const OnnxValue *results = run_once(c, body, state, 1 + output_count(c));
     for (size_t i = 0; i <= carried; i++) state[1 + i] = results[i];
@@ -93,6 +94,7 @@ static Value *scan(Call *c, Value *inputs, size_t count) {
   }
 
   Series *series = NEW(c->g->arena, Series, output_count(c));
+  graph_expect_repeats(c->g, inputs[carried]->shape.dim[0]);
   Value *outputs = NEW(c->g->arena, Value, output_count(c));
   OnnxValue *state = new_values(c, count);
   for (size_t i = 0; i < carried; i++) outputs[i] = inputs[i];
@@ -140,6 +142,7 @@ static Value lower_sequence_map(Call *c) {
   Series *series = NEW(c->g->arena, Series, output_count(c));
   OnnxValue *inputs = new_values(c, input_count(c));
   for (size_t i = 0; i < output_count(c); i++) output_value(c, i)->kind = INGOT_TENSOR_SEQUENCE;
+  graph_expect_repeats(c->g, (int64_t)length);
   for (size_t item = 0; item < length; item++) {
     for (size_t i = 0; i < input_count(c); i++) {
       const OnnxValue *given = input_value(c, i);

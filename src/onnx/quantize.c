@@ -209,24 +209,35 @@ static int64_t code_bits(Call *c) {
   return bits;
 }
 
-static Value unpack_codes(Call *c, Value bytes) { return unpack_fields(c, bytes, code_bits(c), 8 / code_bits(c)); }
+/* The codes in an input's bytes. A weight's own memory is read as the narrower type, so that it is never unpacked. */
+static Value input_codes(Call *c, size_t index) {
+  Value bytes = input(c, index);
+  int64_t bits = code_bits(c), count = size_of(c, bytes, -1) * 8 / bits;
+  require(c, bytes->type == INGOT_UINT8, "input %zu must be uint8", index);
+  if (!input_weight(c, index) || bits == 8) return unpack_fields(c, bytes, bits, 8 / bits);
+  Weight *codes = arena_copy(c->g->arena, input_weight(c, index), sizeof *codes);
+  codes->type = bits == 4 ? INGOT_UINT4 : INGOT_UINT2;
+  codes->shape.dim[rank_of(bytes) - 1] = count;
+  return graph_weight(c->g, codes);
+}
 
-/* The zero points of packed codes, one for each of `scales`. They are packed too, and by default in the middle. */
-static Value block_zeros(Call *c, Value given, Value scales) {
+/* The zero points in input 3, one for each of `scales`. Each row of them is packed, and by default they are midway. */
+static Value block_zeros(Call *c, Value scales) {
+  Value given = optional_input(c, 3);
   if (!given) return graph_expand(c->g, number(c, scales, 1 << (code_bits(c) - 1)), &scales->shape);
   if (given->type != INGOT_UINT8) return reshape(c, given, &scales->shape);
-  Shape packed = scales->shape;
-  packed.dim[packed.rank - 1] = ceil_div(size_of(c, scales, -1) * code_bits(c), 8);
-  return slice(c, unpack_codes(c, reshape(c, given, &packed)), -1, 0, size_of(c, scales, -1));
+  int64_t blocks = size_of(c, scales, -1);
+  Shape padded = scales->shape;
+  padded.dim[padded.rank - 1] = round_up(blocks, 8 / code_bits(c));
+  return slice(c, reshape(c, input_codes(c, 3), &padded), -1, 0, blocks);
 }
 
 static Value lower_matmul_nbits(Call *c) {
   if (attr_int(c, "weight_prepacked", 0)) call_refuse(c, "weights packed for one kind of GPU are not supported");
   Value a = input(c, 0), groups = optional_input(c, 4);
   int64_t n = attr_size(c, "N", 0, 1), k = attr_size(c, "K", 0, 1), block = attr_size(c, "block_size", 0, 1);
-  Value scales = reshape(c, input(c, 2), SHAPE(n, ceil_div(k, block))),
-        zeros = block_zeros(c, optional_input(c, 3), scales);
-  Value codes = unpack_codes(c, split_axis(c, flatten(c, input(c, 1)), 0, n));
+  Value scales = reshape(c, input(c, 2), SHAPE(n, ceil_div(k, block))), zeros = block_zeros(c, scales);
+  Value codes = split_axis(c, flatten(c, input_codes(c, 1)), 0, n);
   Scaled s = groups ? (Scaled){slice(c, codes, 1, 0, size_of(c, groups, 0)), graph_take(c->g, scales, 1, groups),
                                graph_take(c->g, zeros, 1, groups)}
                     : align_scales(c, (Scaled){codes, scales, zeros}, 1, block);
@@ -237,7 +248,7 @@ static Value lower_matmul_nbits(Call *c) {
 
 static Value lower_gather_block_quantized(Call *c) {
   Scaled s = {input(c, 0), input(c, 2), optional_input(c, 3)};
-  if (s.x->type == INGOT_UINT8) s = (Scaled){unpack_codes(c, s.x), s.scale, block_zeros(c, s.zero, s.scale)};
+  if (s.x->type == INGOT_UINT8) s = (Scaled){input_codes(c, 0), s.scale, block_zeros(c, s.scale)};
   Shape shape = s.x->shape;
   s = align_scales(c, s, attr_int(c, "quantize_axis", 1), attr_size(c, "block_size", 128, 1));
   Value table = reshape(c, cast(c, dequantize(c, s.x, s.scale, s.zero), s.scale->type), &shape);

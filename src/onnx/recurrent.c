@@ -140,7 +140,7 @@ static Value run_layer(Layer *l, Value x, Value weights, Value recurrence) {
 
   Value projected = add_optional(c, matmul(c, merge_axes(c, x, 0, 2), own(l, weights)), bias);
   projected = orient(l, split_axis(c, projected, 1, time), lengths);
-  count_steps(c, time * STEPS_PER_CELL);
+  unroll(c, time, STEPS_PER_CELL);
   Value *outputs = NEW(c->g->arena, Value, (size_t)time);
   for (int64_t t = 0; t < time; t++) {
     Layer before = *l;
@@ -216,7 +216,7 @@ static Value lower_linear_attention(Call *c) {
   const Shape *shape = SHAPE(batch, heads, width, v->shape.dim[4]);
   Value state = graph_expand(c->g, past ? cast(c, past, INGOT_FLOAT32) : number(c, q, 0), shape);
 
-  count_steps(c, time * STEPS_PER_CELL);
+  unroll(c, time, STEPS_PER_CELL);
   Value *states = NEW(c->g->arena, Value, (size_t)time + 1), *outputs = NEW(c->g->arena, Value, (size_t)time + 1);
   states[0] = slice(c, unsqueeze(c, state, 1), 1, 0, 0); /* empty, so that no time at all needs no case of its own */
   outputs[0] = matmul(c, slice(c, q, 1, 0, 0), states[0]);

@@ -96,7 +96,7 @@ static Value lower_unique(Call *c) {
 
   /* The sort is stable, so sorting by each column from the last puts whole rows in order. */
   Value order = graph_iota(c->g, INGOT_INT32, count);
-  count_steps(c, rows->shape.dim[1]);
+  unroll(c, rows->shape.dim[1], 8);
   for (int64_t column = rows->shape.dim[1]; column--;)
     order = look_up(c, order, ascending_order(c, look_up(c, pick(c, rows, 1, column), order)));
   Value sorted = look_up(c, rows, order), all = graph_iota(c->g, INGOT_INT32, count);
