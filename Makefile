@@ -8,6 +8,8 @@ SHELL := /bin/bash
 export PATH := $(CURDIR)/.deps/venv/bin:$(CURDIR)/.deps/native/bin:$(PATH)
 export CMAKE_PREFIX_PATH := $(CURDIR)/.deps/native$(if $(CMAKE_PREFIX_PATH),:$(CMAKE_PREFIX_PATH))
 export INGOT_BUILD := $(abspath $(BUILD))
+export LSAN_OPTIONS := suppressions='$(CURDIR)/tests/device/leaks.supp':print_suppressions=0
+export TSAN_OPTIONS := suppressions='$(CURDIR)/tests/device/races.supp'
 
 C_FILES = $(shell find $(wildcard include src cli python examples bench tests) -name '*.[ch]')
 SANITIZED := -DINGOT_SANITIZE=address,undefined -DINGOT_PYTHON=OFF
@@ -16,7 +18,7 @@ SANITIZED := -DINGOT_SANITIZE=address,undefined -DINGOT_PYTHON=OFF
 build = cmake -S . -B $1 -G Ninja --log-level=WARNING $2 $(CMAKE_FLAGS) && cmake --build $1 -j $(JOBS) -t $(or $3,all)
 ctest = INGOT_CACHE_DIR="$(abspath $1)/kernel-cache" ctest --test-dir $1 --output-on-failure --no-tests=error
 
-.PHONY: all demo install wheel test test-sanitized test-integration test-packaging fuzz lint format clean
+.PHONY: all demo install wheel test test-sanitized test-threads test-integration test-packaging fuzz lint format clean
 .PRECIOUS: .deps/%.python
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
@@ -55,6 +57,10 @@ test-sanitized: .deps/test.python
 	$(call build,$(BUILD)/sanitized,$(SANITIZED))
 	$(call ctest,$(BUILD)/sanitized)
 	INGOT_BUILD=$(BUILD)/sanitized pytest tests/cli
+
+test-threads: .deps/native.done
+	$(call build,$(BUILD)/threads,-DINGOT_SANITIZE=thread -DINGOT_PYTHON=OFF,test_device)
+	cd $(BUILD)/threads && INGOT_CACHE_DIR=kernel-cache tests/device/test_device 'threads_*'
 
 test-integration: all .deps/integration.python
 	pytest -m integration
