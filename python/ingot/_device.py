@@ -19,6 +19,7 @@ class Feature(enum.IntFlag):
     MATRIX = 1 << 5
     MATRIX_CONVERSION = 1 << 6
     MATRIX_BFLOAT16 = 1 << 7
+    FLOAT_ATOMICS = 1 << 8
 
 
 class DeviceInfo(NamedTuple):

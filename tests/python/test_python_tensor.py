@@ -1,6 +1,7 @@
 """Tensors on the device."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -84,3 +85,8 @@ def test_devices():
     assert ingot.Device(0).info == best
     assert ingot.Tensor(X, 0).device is ingot.Tensor(X, best.uuid).device
     assert ingot.Feature.MATRIX not in ingot.Device(disable=ingot.Feature.MATRIX).info.features
+
+
+def test_features_are_those_of_the_header(root):
+    bits = re.findall(r"INGOT_FEATURE_(\w+) = 1 << (\d+)", (root / "include/ingot/device.h").read_text())
+    assert {name: 1 << int(bit) for name, bit in bits} == ingot.Feature.__members__
