@@ -2,7 +2,9 @@
  * index it, and then either joins such a kernel or starts one of its own. */
 #include "graph/passes.h"
 
-enum { MAX_INLINE_DEPTH = 64, MAX_GROUP_SIZE = 160, FEW_ROWS = 8 };
+#include <stdlib.h>
+
+enum { MAX_INLINE_DEPTH = 64, MAX_GROUP_SIZE = 160, MAX_PROLOGUE = 3, NARROW_PRODUCT = 320, FEW_ROWS = 8 };
 
 /* An access is a hash of the way from a kernel's own flat index to a node's. */
 enum { SAME_INDEX = 1 };
@@ -14,11 +16,13 @@ typedef struct Demand {
   bool shared;   /* other kernels read it too */
   bool repeated; /* elements are read more than once, so computing them there would multiply the work */
   bool folded;   /* read from inside a NODE_FOLD */
+  bool operand;  /* read once for each tile of a narrow product, and in no other way */
   bool required; /* by a reader that needs it in memory */
   int depth;
 
   uint64_t row;     /* set if the node is a reduction or a function of one: how that reduction's domain reads it */
   bool scored;      /* depends on a NODE_SCORE, so it exists only inside an attention */
+  int light;        /* simple steps since a result that is stored anyway; negative if there are others, or many */
   bool near_anchor; /* could be the epilogue of a product or of a window */
 } Demand;
 
@@ -39,9 +43,26 @@ static bool has_only_maps(const Use *use) {
   return true;
 }
 
+static int light_steps(const Node *node) {
+  bool simple = (node->op >= OP_ADD && node->op <= OP_MUL) || node->op == OP_MIN || node->op == OP_MAX;
+  if (node->kind != NODE_MAP || !simple) return -1;
+  int steps = -1;
+  for (int i = 0; i < node->input_count; i++) {
+    const Node *input = node->input[i]->node;
+    if (tensor_distinct(node->input[i]) < node->count) continue;
+    if (steps >= 0 || !tensor_is_identity(node->input[i]) || input->remote) return -1;
+    bool stored = node_is_given(input) || input->kind == NODE_CONCAT || !has_only_maps(input->plan.uses);
+    steps = stored                                                        ? 1
+            : input->plan.use_count == 1 && input->plan.demand->light > 0 ? input->plan.demand->light + 1
+                                                                          : 0;
+  }
+  return steps > 0 && steps <= MAX_PROLOGUE ? steps : -1;
+}
+
 static void look_forward(Node *node) {
   Demand *demand = node->plan.demand;
   if (node_is_given(node)) return;
+  demand->light = light_steps(node);
   demand->scored = node->kind == NODE_SCORE;
   demand->near_anchor = is_anchor_kind(node) || is_window(node);
   if (node->kind == NODE_REDUCE) {
@@ -72,6 +93,7 @@ static bool is_free(const Node *node) {
 
 static void want(Node *node, const Demand *from) {
   Demand *to = node->plan.demand;
+  to->operand = from->operand && !to->group;
   to->repeated |= from->repeated;
   to->folded |= from->folded;
   to->shared |= from->shared || (to->group && to->group != from->group);
@@ -105,6 +127,10 @@ static void want_inputs(const Node *node, const Demand *own) {
       demand.access = demand.access == SAME_INDEX ? edge : hash_number(demand.access, (int64_t)edge);
     bool roams = node->kind > NODE_REDUCE || (node->kind == NODE_TAKE && !i);
     demand.repeated |= roams ? !expands_in_passing(node, i) : reads_twice(x);
+    demand.operand =
+        !reads_twice(x) && (node->kind == NODE_MATMUL ? !i && node->u.product.n <= NARROW_PRODUCT &&
+                                                            node->u.product.tiling.taps == 1 && !getenv("X_NOPRO")
+                                                      : own->operand && direct);
     demand.folded |= node->kind == NODE_FOLD;
     want(x->node, &demand);
   }
@@ -136,6 +162,7 @@ static bool join_reader(Node *node, const Demand *demand) {
       (is_window(node) && (group->row || group->anchor)))
     return false;
   if (demand->repeated && by_row) group->row = demand->row;
+  if (demand->operand && demand->light > 0) return true;
   return !demand->repeated || by_row || (node->count == 1 && node->kind == NODE_MAP && !node->remote);
 }
 

@@ -32,14 +32,18 @@ typedef struct Tiling {
   bool direct;           /* see kernels/matmul_direct.glsl */
   int rows, cols, steps; /* fragments of one team along m and n, and along k in one stage */
   int teams_m, teams_n, teams_k;
-  int depth; /* stages of a that are loaded ahead */
-  int ring;  /* steps of b that are loaded ahead */
-  int split; /* workgroups that share the k of one tile */
+  int depth;          /* stages of a that are loaded ahead */
+  int ring;           /* steps of b that are loaded ahead */
+  int split;          /* workgroups that share the k of one tile */
+  int taps, dilation; /* of a window that slides along m; see Product */
 } Tiling;
 
 /* Element (b, m, n) lies at b * batch_stride + m * row_stride + n. */
 typedef struct Product {
   int64_t batch, m, n, k, batch_stride, row_stride;
+  /* With several taps in the tiling, k covers one of them, and tap t reads the left operand t * dilation rows further
+   * on. That operand then has `read_width` rows for every `width` rows of the result. */
+  int64_t width, read_width;
   int batch_rank, m_rank;
   bool fixed; /* n and k come from a weight, so no input can change them */
   Tiling tiling;

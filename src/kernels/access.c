@@ -166,18 +166,16 @@ static const char *pack(Emitter *e, ingot_type format, const Reg *const *values,
 
 /* Reports values that the model's type holds and fp16 does not. */
 static void watch(Emitter *e, const Reg *const *values, int count, Guard guard) {
-  for (int i = 0; i < count; i += 4) {
-    const char *texts[4];
-    bool needed = false;
-    for (int j = 0; j < 4; j++) {
-      const Reg *value = values[MIN(i + j, count - 1)];
-      texts[j] = value->text;
-      needed |= !value->word || value->format != INGOT_FLOAT16;
-    }
-    if (needed)
-      emit_line(e, "  if (%s) watch_overflow(%s, vec4(%s, %s, %s, %s));", guard ? guard : "true", emit_address(e, NULL),
-                texts[0], texts[1], texts[2], texts[3]);
+  const char *t[8];
+  bool needed = false;
+  for (int i = 0; i < 8; i++) {
+    const Reg *value = values[i % count];
+    t[i] = value->text;
+    needed |= !value->word || value->format != INGOT_FLOAT16;
   }
+  if (needed)
+    emit_line(e, "  if (%s) watch_overflow(%s, vec4(%s, %s, %s, %s), vec4(%s, %s, %s, %s));", guard ? guard : "true",
+              emit_address(e, NULL), t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]);
 }
 
 const char *emit_halves(Emitter *e, ingot_type type, const Reg *values) {

@@ -112,6 +112,9 @@ Lanes *lanes_copy(Emitter *e, const Lanes *lanes);
 /* Replaces each lane's flat index over axes [from, to) of x by its offset in x's node, plus `base`. */
 void lanes_walk(Emitter *e, Lanes *lanes, Value x, int from, int to, Index base);
 
+/* The same over all of x, for a copy of the lanes. */
+Lanes *lanes_through(Emitter *e, const Lanes *lanes, Value x);
+
 /* The offset in x's node of the flat index `at` over axes [from, to), plus `base`. */
 Index index_into(Emitter *e, Index at, Value x, int from, int to, Index base);
 
@@ -132,7 +135,10 @@ const char *emit_halves(Emitter *e, ingot_type type, const Reg *values);
 /* The node's elements at the lanes' flat indices: loaded, or computed from what is. */
 Reg *emit_value(Emitter *e, Node *node, const Lanes *lanes);
 
-/* The same, and zero where the guard is false. */
+/* The elements of x at the lanes' flat indices over its shape. */
+Reg *emit_input(Emitter *e, Value x, const Lanes *lanes);
+
+/* As emit_value, and zero where the guard is false. */
 Reg *emit_value_or_zero(Emitter *e, Node *node, const Lanes *lanes);
 
 const char *emit_op(Emitter *e, Op op, ingot_type type, const char *a, const char *b);

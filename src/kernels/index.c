@@ -294,6 +294,13 @@ void lanes_walk(Emitter *e, Lanes *lanes, Value x, int from, int to, Index base)
   for (int lane = 0; lane < lanes->count; lane++) lanes->index[lane] = index_add(e, lanes->index[lane], base, 1);
 }
 
+Lanes *lanes_through(Emitter *e, const Lanes *lanes, Value x) {
+  Lanes *moved = lanes_copy(e, lanes);
+  Walk walk = tensor_walk(x, 0, x->shape.rank);
+  index_walk(e, &walk, x->offset, moved->index, moved->count);
+  return moved;
+}
+
 Index index_into(Emitter *e, Index at, Value x, int from, int to, Index base) {
   Walk walk = tensor_walk(x, from, to);
   index_walk(e, &walk, 0, &at, 1);

@@ -25,10 +25,14 @@ static Index batch_start(Emitter *e, const Product *p, Value x) {
                     (Index){.constant = x->offset});
 }
 
+/* The rows of the left operand. */
+static int64_t read_rows(const Product *p) { return p->width ? p->m / p->width * p->read_width : p->m; }
+
 static void generate_load_a(Emitter *e, const Product *p, Value a, bool ragged) {
   int rows_end = p->batch_rank + p->m_rank;
   emit_open(e, "Cell load_a(int batch, int m, int k)");
-  Index row = index_into(e, index_variable(e, "m", p->m, false), a, p->batch_rank, rows_end, batch_start(e, p, a));
+  Index row =
+      index_into(e, index_variable(e, "m", read_rows(p), false), a, p->batch_rank, rows_end, batch_start(e, p, a));
   Lanes *lanes = lanes_along(e, "k", p->tiling.matrix ? 8 : 4, p->k, p->fixed, ragged);
   lanes_walk(e, lanes, a, rows_end, a->shape.rank, row);
   const Reg *values = emit_value_or_zero(e, a->node, lanes);
@@ -52,6 +56,9 @@ static const Reg *load_b_block(Emitter *e, const Product *p, Value b, int rows, 
 }
 
 static Lanes *result_lanes(Emitter *e, const Product *p, const char *part) {
+  if (p->width) {
+    emit_line(e, "  m = quotient(m, READ_WIDTH) * WIDTH + min(remainder(m, READ_WIDTH), WIDTH - 1);");
+  }
   Index row = index_add(e, (Index){0}, index_variable(e, part, p->tiling.split, true), p->batch * p->m * p->n);
   row = index_add(e, row, index_variable(e, "batch", p->batch, false), p->batch_stride);
   row = index_add(e, row, index_variable(e, "m", p->m, false), p->row_stride);
@@ -76,6 +83,7 @@ static void generate_store(Emitter *e, const Product *p, const Tile *tile) {
   }
   emit_close(e);
   emit_open(e, "void store(int part, int batch, int m, int n, Quad sums[%d])", vector / 4);
+  if (p->width) emit_line(e, "  if (remainder(m, READ_WIDTH) >= WIDTH) return;");
   e->early.phase = early ? EARLY_USE : EARLY_NONE;
   e->early.next = 0;
   emit_epilogue(e, result_lanes(e, p, "part"), "sums");
@@ -85,7 +93,7 @@ static void generate_store(Emitter *e, const Product *p, const Tile *tile) {
 static void define_packed(Emitter *e, const Product *p, Node *pack) {
   emit_fragments(e);
   emit_define_size(e, "N_FRAGMENTS", ceil_div(p->n, e->target->fragment.n), p->fixed);
-  emit_define_size(e, "K_FRAGMENTS", ceil_div(p->k, e->target->fragment.k), p->fixed);
+  emit_define_size(e, "K_FRAGMENTS", ceil_div(p->k * MAX(p->tiling.taps, 1), e->target->fragment.k), p->fixed);
   text_format(&e->kernel->defines, "#define PACKED %s\n", emit_address(e, pack));
 }
 
@@ -106,14 +114,14 @@ void generate_matmul(Emitter *e) {
   Tile tile =
       tiling_tile(t, open ? INT32_MAX : p->k, t->matrix ? 16 : MAX(ingot_type_bits(node->type), 32) / 2, e->target);
   if (open) tile.stages = ceil_div(p->k, tile.k);
-  int64_t tiles_m = ceil_div(p->m, tile.m), tiles_n = ceil_div(p->n, tile.n);
+  int64_t tiles_m = ceil_div(read_rows(p), tile.m), tiles_n = ceil_div(p->n, tile.n);
   bool ragged_k = open || tile.stages * t->split * tile.k != p->k, ragged_n = open || p->n % tile.n;
   e->kernel->template = t->direct ? matmul_direct_glsl : matmul_glsl;
-  e->kernel->flops += 2.0 * (double)(p->batch * p->m * p->n) * (double)p->k;
+  e->kernel->flops += 2.0 * (double)(p->batch * p->m * p->n) * (double)(p->k * t->taps);
   e->kernel->name = arena_format(
-      e->arena, "matmul %s %lldx%lldx%lldx%lld tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d",
-      t->matrix ? "matrix" : "plain", (long long)p->batch, (long long)p->m, (long long)p->n, (long long)p->k, tile.m,
-      tile.n, tile.k, t->teams_m, t->teams_n, t->teams_k, t->depth, t->ring, t->split);
+      e->arena, "matmul %s %lldx%lldx%lldx%lld tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d taps %d",
+      t->matrix ? "matrix" : "plain", (long long)p->batch, (long long)p->m, (long long)p->n, (long long)p->k * t->taps,
+      tile.m, tile.n, tile.k, t->teams_m, t->teams_n, t->teams_k, t->depth, t->ring, t->split, t->taps);
   const struct {
     const char *name;
     int64_t value;
@@ -133,10 +141,14 @@ void generate_matmul(Emitter *e) {
                {"SUM_PADDING", tile.sum_padding, true},
                {"SHARED_CELLS", tile.cells, true},
                {"BAND", !open && tiles_n > BAND && tile.m >= 64 ? BAND : 1, true},
-               {"RAGGED_M", generic || p->m % tile.m, true},
+               {"RAGGED_M", generic || read_rows(p) % tile.m, true},
+               {"TAPS", t->taps, true},
+               {"DILATION", t->dilation, true},
+               {"WIDTH", p->width, !p->width},
+               {"READ_WIDTH", p->read_width, !p->width},
                {"RAGGED_N", ragged_n, true},
                {"RAGGED_K", ragged_k, true},
-               {"M", p->m, false},
+               {"M", read_rows(p), false},
                {"TILES_M", tiles_m, false},
                {"N", p->n, p->fixed},
                {"TILES_N", tiles_n, p->fixed},

@@ -4,6 +4,8 @@
 // one thread. It holds ROWS by COLS fragments of sums, and takes STEPS fragments along k in each stage. The left operand
 // goes through shared memory, loaded DEPTH stages ahead. The right one goes straight to the registers of the team that
 // needs it, RING steps ahead. The sums meet in shared memory, from where the epilogue takes whole vectors.
+//
+// Where a window slides along m, its TAPS read the same tile of the left operand, each DILATION rows further down.
 
 #if MATRIX
 #define Cell uvec4
@@ -25,7 +27,8 @@ void fetch_early(int batch, int m, int n); // what `store` will read, where that
 void store(int part, int batch, int m, int n, Quad sums[VECTOR / 4]);
 
 const int BM = TEAMS_M * ROWS * FM, BN = TEAMS_N * COLS * FN, BK = TEAMS_K * STEPS * FK;
-const int A_CELLS = BK / VECTOR, A_PITCH = A_CELLS + 1, A_LOADS = (BM * A_CELLS + THREADS - 1) / THREADS;
+const int A_ROWS = BM + (TAPS - 1) * DILATION, A_CELLS = BK / VECTOR, A_PITCH = A_CELLS + 1;
+const int A_LOADS = (A_ROWS * A_CELLS + THREADS - 1) / THREADS, STAGE_STEPS = STEPS * TAPS;
 const int PASS_M = PASS_ROWS * TEAMS_M * FM, SUM_PITCH = BN / 4 + SUM_PADDING;
 shared Cell cells[SHARED_CELLS];
 
@@ -41,19 +44,19 @@ int a_cell() { return remainder(thread_index(), A_CELLS); }
 
 void fetch_a(int slot, int k) {
   UNROLL for (int i = 0; i < A_LOADS; i++) {
-    int m = first_m + (BM % A_STRIDE == 0 ? a_row() + i * A_STRIDE : min(a_row() + i * A_STRIDE, BM - 1));
-    a_ahead[slot][i] = load_a(batch, RAGGED_M != 0 ? min(m, M - 1) : m, k + a_cell() * VECTOR);
+    int m = first_m + ((i + 1) * A_STRIDE <= A_ROWS ? a_row() + i * A_STRIDE : min(a_row() + i * A_STRIDE, A_ROWS - 1));
+    a_ahead[slot][i] = load_a(batch, RAGGED_M != 0 || (i + 1) * A_STRIDE > BM ? min(m, M - 1) : m, k + a_cell() * VECTOR);
   }
 }
 
 void share_a(int slot, int buffer_start) {
   UNROLL for (int i = 0; i < A_LOADS; i++)
-    if (BM % A_STRIDE == 0 || a_row() + i * A_STRIDE < BM)
+    if ((i + 1) * A_STRIDE <= A_ROWS || a_row() + i * A_STRIDE < A_ROWS)
       cells[buffer_start + a_row() * A_PITCH + a_cell() + i * A_STRIDE * A_PITCH] = a_ahead[slot][i];
 }
 
 // A round is DEPTH stages. These give the k of a team's step, less that of the round and of the team.
-int k_of(int step) { return step / STEPS * BK + step % STEPS * FK; }
+int k_of(int step) { return step / STAGE_STEPS * BK + step % STAGE_STEPS / TAPS * FK; }
 int n_of(int col) { return first_n + (col * TEAMS_N + team_n) * FN; }
 int team_start() { return round_k + team_k * STEPS * FK; }
 
@@ -61,7 +64,7 @@ int team_start() { return round_k + team_k * STEPS * FK; }
 Address b_columns[COLS];
 
 Address b_address(int col, int step) {
-  return at(at(b_columns[col], team_start(), FRAGMENT_BYTES / FK), k_of(step), FRAGMENT_BYTES / FK);
+  return at(at(b_columns[col], team_start(), FRAGMENT_BYTES / FK), k_of(step) + step % TAPS * K, FRAGMENT_BYTES / FK);
 }
 
 void fetch_b(int slot, int step) {
@@ -120,26 +123,29 @@ void share_sum(Sum sum, int cell) { cells[cell] = sum; }
 int buffer_start;
 bool more; // whether another round follows
 
-void run_step(int slot, int step) {
-  int index = slot * STEPS + step;
-  multiply(index % RING, index, buffer_start + team_m * FM * A_PITCH + (team_k * STEPS + step) * FK / VECTOR);
-  if (more || index + RING < DEPTH * STEPS) fetch_b(index % RING, index + RING);
+void run_tap(int slot, int step, int tap) {
+  int index = slot * STAGE_STEPS + step * TAPS + tap, line = team_m * FM + tap * DILATION;
+  multiply(index % RING, index, buffer_start + line * A_PITCH + (team_k * STEPS + step) * (FK / VECTOR));
+  if (more || index + RING < DEPTH * STAGE_STEPS) fetch_b(index % RING, index + RING);
 }
 
+#define RUN_TAP(tap) run_tap(slot, step, tap)
+void run_step(int slot, int step) TIMES(TAPS, RUN_TAP)
+
+#define RUN_STEP(step) run_step(slot, step)
 void run_stage(int slot) {
   if (BUFFERS == 1 && STAGES > 1) barrier();
   share_a(slot, buffer_start);
   if (more) fetch_a(slot, round_k + (DEPTH + slot) * BK);
   barrier();
-#define STEP(step) run_step(slot, step)
-  TIMES(STEPS, STEP)
-  if (BUFFERS == 2) buffer_start = BM * A_PITCH - buffer_start;
+  TIMES(STEPS, RUN_STEP)
+  if (BUFFERS == 2) buffer_start = A_ROWS * A_PITCH - buffer_start;
 }
 
 void start_stage(int slot) {
   fetch_a(slot, round_k + slot * BK);
-  UNROLL for (int step = slot * STEPS; step < slot * STEPS + STEPS; step++)
-    if (step < RING) fetch_b(step, step);
+  UNROLL for (int step = 0; step < STAGE_STEPS; step++)
+    if (slot * STAGE_STEPS + step < RING) fetch_b(slot * STAGE_STEPS + step, slot * STAGE_STEPS + step);
 }
 
 void accumulate() {

@@ -28,9 +28,10 @@
 
 #define UNROLL [[unroll]]
 #define LOOP [[dont_unroll]]
-// Calls f(0) to f(count - 1), for a count of up to 4. A driver may decline to unroll a large loop, and then keeps the
+// Calls f(0) to f(count - 1), for a count of up to 7. A driver may decline to unroll a large loop, and then keeps the
 // arrays that it indexes in memory.
-#define TIMES(count, f) { f(0); if (count > 1) f(1); if (count > 2) f(2); if (count > 3) f(3); }
+#define TIMES(count, f)                                                                                                \
+  { f(0); if (count > 1) f(1); if (count > 2) f(2); if (count > 3) f(3); if (count > 4) f(4); if (count > 5) f(5); if (count > 6) f(6); }
 
 layout(local_size_x = THREADS) in;
 layout(push_constant) uniform Push { uint word[PUSH_WORDS]; } push;
@@ -113,9 +114,10 @@ uint spilled(int word) { return load32(at(address(push.word[PUSH_WORDS - 2], pus
 // The words of the status are numbered in kernel.h.
 void report_index(Address status) { store32(status, 1u); }
 
-void watch_overflow(Address status, vec4 x) {
-  const float LIMIT = 65520.0;
-  x = abs(x);
-  if (max(max(x.x, x.y), max(x.z, x.w)) >= LIMIT && any(notEqual(greaterThanEqual(x, vec4(LIMIT)), isinf(x))))
-    store32(at(status, 1, 4), 1u);
+// Orders finite numbers by their magnitude, and puts infinity and NaN below them all.
+uvec4 finite_rank(vec4 x) { return (floatBitsToUint(x) << 1) + 0x01000000u; }
+
+void watch_overflow(Address status, vec4 low, vec4 high) {
+  uvec4 rank = max(finite_rank(low), finite_rank(high));
+  if (max(max(rank.x, rank.y), max(rank.z, rank.w)) >= finite_rank(vec4(65520.0)).x) store32(at(status, 1, 4), 1u);
 }

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { FEW_ROWS = 8, MAX_LOOKAHEAD = 6 };
+enum { FEW_ROWS = 8, MAX_LOOKAHEAD = 6, MAX_TAPS = 7, MAX_HALO = 32 };
 
 static bool suits_matrix_units(const Node *node, const Target *target) {
   const Product *p = &node->u.product;
@@ -31,6 +31,22 @@ static bool feeds_row_program(const Node *node, int64_t n, int steps) {
 /* A size that can change stands for its whole class, so that few tilings serve all shapes. */
 static int64_t size_class(int64_t size) { return size <= 16 ? 16 : size <= 320 ? 128 : size <= 2560 ? 1024 : 8192; }
 
+/* The axis of k along which a window's taps read what the following rows do, or 0. */
+static int sliding_axis(const Node *node, const Target *target, int *dilation) {
+  const Product *p = &node->u.product;
+  Value a = node->input[0];
+  int last = p->batch_rank + p->m_rank - 1;
+  for (int axis = a->shape.rank - 2; a->windowed && p->fixed && axis > last && a->stride[last] > 0; axis--) {
+    int64_t taps = a->shape.dim[axis], distance = a->stride[axis] / a->stride[last];
+    if (taps < 2 || taps > MAX_TAPS || a->stride[axis] % a->stride[last] || distance < 1 ||
+        distance * (taps - 1) > MAX_HALO || p->k / taps % target->fragment.k)
+      continue;
+    *dilation = (int)distance;
+    return axis;
+  }
+  return 0;
+}
+
 static Problem describe(const Node *node, const Target *target) {
   const Product *p = &node->u.product;
   Problem problem;
@@ -45,12 +61,17 @@ static Problem describe(const Node *node, const Target *target) {
   problem.gathered = node->input[0]->windowed && tensor_count(node->input[0]) > node->input[0]->node->count;
   problem.known_k = p->fixed || !target->generic;
   if (problem.matrix && target->generic && p->m == 1) problem.m = size_class(1);
+  int axis = problem.matrix ? sliding_axis(node, target, &problem.dilation) : 0;
+  problem.taps = axis ? (int)node->input[0]->shape.dim[axis] : 1;
+  int64_t width = node->input[0]->shape.dim[p->batch_rank + p->m_rank - 1];
+  problem.taps_m = target->generic ? problem.m + problem.m / 8
+                                   : p->m / width * (width + (int64_t)(problem.taps - 1) * problem.dilation);
   return problem;
 }
 
-static Value packed(Graph *g, const Node *product, const Target *target) {
+static Value packed(Graph *g, const Node *product, Value b, const Target *target) {
   const Product *p = &product->u.product;
-  Node node = {.kind = NODE_PACK, .type = INGOT_FLOAT16, .keep = true, .input_count = 1, .input = &product->input[1]};
+  Node node = {.kind = NODE_PACK, .type = INGOT_FLOAT16, .keep = true, .input_count = 1, .input = &b};
   node.shape = *SHAPE(p->batch, round_up(p->n, target->fragment.n), round_up(p->k, target->fragment.k));
   node.count = shape_count(&node.shape);
   node.u.product = (Product){.batch = p->batch, .n = p->n, .k = p->k, .batch_rank = p->batch_rank, .fixed = p->fixed};
@@ -71,10 +92,21 @@ static Value laid_out(Graph *g, const Node *product, const Target *target) {
 
 static void prepare(Graph *g, Node *node, Tiling tiling, const Target *target) {
   g->origin = node->origin;
-  Value inputs[] = {node->input[0], tiling.matrix ? packed(g, node, target) : laid_out(g, node, target)};
+  Value inputs[] = {node->input[0], node->input[1]};
   Node product = {.kind = NODE_MATMUL, .type = node->type, .shape = node->shape, .input_count = 2, .input = inputs};
-  product.u = node->u;
-  product.u.product.tiling = tiling;
+  Product *p = &product.u.product;
+  *p = node->u.product;
+  p->tiling = tiling;
+  if (tiling.taps > 1) {
+    int axis = sliding_axis(node, target, &tiling.dilation), last = p->batch_rank + p->m_rank - 1;
+    Tensor a = *inputs[0];
+    p->k /= tiling.taps;
+    p->width = a.shape.dim[last];
+    p->read_width = a.shape.dim[last] += (int64_t)(tiling.taps - 1) * tiling.dilation;
+    inputs[0] = tensor_drop(g, &a, axis, axis + 1);
+    inputs[1] = graph_move_axis(g, inputs[1], axis - p->m_rank, p->batch_rank);
+  }
+  inputs[1] = tiling.matrix ? packed(g, node, inputs[1], target) : laid_out(g, node, target);
   if (tiling.split == 1) {
     graph_replace(g, node, &product);
     return;

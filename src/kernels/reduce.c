@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { MAX_THREADS = 256, MAX_HELD = 64, THREADS_PER_UNIT = 512 };
+enum { MAX_THREADS = 256, MAX_HELD = 64, MAX_PRELOADS = 8, THREADS_PER_UNIT = 512 };
 
 typedef struct Rows {
   Tensor kept, reduced;  /* the two parts of the domain, with the strides of its flat index */
@@ -120,10 +120,7 @@ static void reduce(Emitter *e, const Rows *r, const Pass *held, Node *node, size
     totals[lane].text = arena_format(e->arena, "total%zu[%d]", number, r->across ? lane : 0);
   for (int step = 0; step < MAX(r->passes, 1); step++) {
     Pass pass = begin_pass(e, r, held, step);
-    Lanes *lanes = lanes_copy(e, pass.lanes);
-    Value x = node->input[0];
-    lanes_walk(e, lanes, x, 0, x->shape.rank, (Index){.constant = x->offset});
-    const Reg *values = emit_value(e, x->node, lanes);
+    const Reg *values = emit_input(e, node->input[0], pass.lanes);
     for (int lane = 0; lane < r->lanes; lane++)
       emit_line(e, "  if (%s) %s = reduce%zu(%s, %s);", pass.inside ? pass.inside : "true", totals[lane].text, number,
                 totals[lane].text, values[lane].text);
@@ -153,6 +150,14 @@ static void store(Emitter *e, const Rows *r, const Pass *held, Node *node) {
     emit_store(e, node, lanes, values);
     end_pass(e, r);
   }
+}
+
+/* Issues the loads behind `node` now, and not after the barriers of the reductions. */
+static void preload(Emitter *e, Node *node, const Lanes *lanes, int *budget) {
+  if (node->plan.stored && node->plan.group != e->group) emit_value(e, node, lanes);
+  if (node->kind != NODE_MAP || (node->plan.stored && node->plan.group != e->group)) return;
+  for (int i = node->input_count; i-- && --*budget > 0;)
+    preload(e, node->input[i]->node, lanes_through(e, lanes, node->input[i]), budget);
 }
 
 static void declare_reductions(Emitter *e) {
@@ -193,6 +198,8 @@ void generate_reduce(Emitter *e) {
     const char *column = emit_let(e, "int", "sharer + %d", step * r.sharers);
     held[step].lanes = column_lanes(e, &r, column, (int64_t)(step + 1) * r.sharers > r.length, &held[step].inside);
   }
+  if (r.passes == 1 && e->group->root->count != e->group->reductions.at[0]->count)
+    preload(e, e->group->root, held->lanes, &(int){MAX_PRELOADS});
   for (size_t i = e->group->reductions.count; i--;) reduce(e, &r, held, e->group->reductions.at[i], i);
   for (size_t i = 0; i < e->group->stores.count; i++) store(e, &r, held, e->group->stores.at[i]);
   emit_close(e);

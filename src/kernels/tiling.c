@@ -15,7 +15,7 @@ Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *targe
   tile.threads = t->teams_m * t->teams_n * t->teams_k * (t->matrix ? (int)device->subgroup_size : 1);
   tile.stages = round_up(ceil_div(ceil_div(k, tile.k), t->split), t->depth);
   int room = (int)MIN(device->max_shared_bytes, 48 << 10) / cell_bytes;
-  int a_cells = tile.m * (tile.k / (t->matrix ? 8 : 4) + 1);
+  int a_cells = (tile.m + (t->taps - 1) * t->dilation) * (tile.k / (t->matrix ? 8 : 4) + 1);
   tile.buffers = tile.stages > 1 && 2 * a_cells <= room ? 2 : 1;
   tile.sum_padding = t->matrix ? 2 : 0;
   int row_cells = t->teams_k * t->teams_m * (int)f.m * (tile.n / 4 + tile.sum_padding);
@@ -31,26 +31,34 @@ Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *targe
 static double estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
   ingot_matrix_shape f = fragment_of(t->matrix, target);
   double lanes = t->matrix ? target->device->subgroup_size : 1, bytes = t->matrix ? 2 : p->element_bytes;
+  double a_rows = tile->m + (t->taps - 1) * t->dilation, a_loads = ceil(a_rows * tile->k * bytes / 16 / tile->threads);
   double registers = (t->rows * t->cols * 4.0 * f.m * f.n + (t->ring * t->cols * f.n + f.m) * f.k * bytes) / lanes / 4 +
-                     t->depth * ceil(tile->m * tile->k * bytes / 16 / tile->threads) * 4 + 36;
-  if (registers > 250 || registers * tile->threads > 65536) return INFINITY;
-  double groups = (double)(p->batch * ceil_div(p->m, tile->m) * ceil_div(p->n, tile->n) * t->split);
+                     t->depth * a_loads * 4 + a_loads * (p->gathered ? 3 : 1) + 28;
+  if (registers > 252 || registers * tile->threads > 65536) return INFINITY;
+  double groups =
+      (double)(p->batch * ceil_div(t->taps > 1 ? p->taps_m : p->m, tile->m) * ceil_div(p->n, tile->n) * t->split);
   double each = ceil(groups / target->device->compute_units);
   double resident = fmin(floor(fmin(65536 / (registers * tile->threads), 200e3 / (tile->cells * 16.0))), 16);
   double together = fmin(each, resident), warps = together * tile->threads / 32;
   double teams = t->teams_m * t->teams_n * t->teams_k;
-  double arithmetic = 2.0 * tile->m * tile->n * tile->k / (t->matrix ? 2600 : 200) * fmax(1, 4 / warps);
-  double far = (tile->m * (p->gathered ? 0.6 : 1) + tile->n) * tile->k * bytes / 36;
-  double near = (teams * t->steps * (t->rows * f.m + t->cols * f.n) * f.k + 2.0 * tile->m * tile->k) * bytes / 110;
-  double latency = 800.0 / fmin(t->depth, (double)t->ring / t->steps * (t->matrix ? 1 : 3));
-  double stage = together * pow(pow(arithmetic, 3) + pow(far, 3) + pow(near, 3), 1.0 / 3);
-  stage = sqrt(stage * stage + (tile->stages > t->depth ? latency * latency : 0)) + 40 * (3 - tile->buffers);
+  double arithmetic =
+      2.0 * tile->m * tile->n * tile->k * t->taps / (t->matrix ? 2600 : 200) * fmax(1, 4 / warps) * (1 + 1 / warps);
+  double far = (a_rows * (p->gathered ? 0.7 : 1) + tile->n * t->taps * (p->n <= tile->n && each > 2 ? 0.3 : 1)) *
+               tile->k * bytes / 40;
+  double near = (teams * t->steps * t->taps * (t->rows * f.m + t->cols * f.n) * f.k +
+                 (p->gathered ? 4.0 : 2.5) * a_rows * tile->k) *
+                bytes / 110;
+  double latency = 800.0 / fmin(t->depth, (double)t->ring / t->steps / t->taps * (t->matrix ? 1.3 : 3));
+  double stage = together * cbrt(pow(arithmetic, 3) + pow(far, 3) + pow(near, 3));
+  stage = sqrt(stage * stage + (tile->stages * t->steps * t->taps > t->ring ? latency * latency : 0)) +
+          60 * (3 - tile->buffers);
   double ending = together * tile->m * tile->n * (t->teams_k / 16.0 + (t->split > 1 ? 0.12 : 0.06)) +
                   300.0 * t->rows / tile->pass_rows;
-  double time = each / together * ((double)tile->stages * stage + ending + 900);
+  double code = t->depth * t->steps * t->taps * t->rows * t->cols * (tile->stages > t->depth ? 2 : 1) * 8.0;
+  double time = each / together * ((double)tile->stages * stage + ending + 900) + code;
   if (t->split > 1)
-    time += (p->sum_is_free ? 0 : 5000) +
-            (double)(p->batch * p->m * p->n) * t->split * 4 / (20.0 * target->device->compute_units);
+    time += (p->sum_is_free ? 0 : 4500) +
+            (double)(p->batch * p->m * p->n) * t->split * 4 / (16.0 * target->device->compute_units);
   return time;
 }
 
@@ -68,16 +76,17 @@ typedef struct Ranking {
 
 static void consider(Ranking *r, const Problem *p, Tiling t, const Target *target) {
   static const int splits[] = {1, 2, 3, 4, 6, 8, 12, 16};
+  int64_t k = p->k / t.taps;
   for (size_t i = 0; i < (p->known_k ? COUNT_OF(splits) : 1); i++) {
     t.split = splits[i];
-    Tile tile = tiling_tile(&t, p->k, t.matrix ? 16 : 4 * p->element_bytes, target);
-    if (!tile.cells || (t.depth > 1 && !p->known_k)) return;
-    if ((t.split - 1) * tile.stages * tile.k >= p->k || (t.depth - 1) * tile.k >= p->k) continue;
+    Tile tile = tiling_tile(&t, k, t.matrix ? 16 : 4 * p->element_bytes, target);
     int vector = t.matrix ? 8 : 4;
-    if (tile.threads < tile.k / vector || tile.threads < tile.n / vector) return;
+    if (!tile.cells || (t.depth > 1 && !p->known_k) || tile.threads < MAX(tile.k, tile.n) / vector) return;
     /* A software device takes minutes to compile a large tile. */
-    if (target->device->kind == INGOT_DEVICE_SOFTWARE ? t.rows * t.cols * t.steps * t.depth > 8 : tile.threads < 64)
+    if (target->device->kind == INGOT_DEVICE_SOFTWARE ? t.rows * t.cols * t.steps * t.depth * t.taps > 9
+                                                      : tile.threads < 64)
       return;
+    if ((t.split - 1) * tile.stages * tile.k >= k || (t.depth - 1) * tile.k >= k) continue;
     double time = estimate(p, &t, &tile, target);
     int at = r->count;
     if (isinf(time) || (at == r->wanted && time >= r->best[--at].time)) continue;
@@ -92,19 +101,27 @@ Tiling tiling_choose(const Problem *p, const Target *target) {
     int cols = getenv("XC") ? atoi(getenv("XC")) : 8;
     while (cols > 1 && round_up(p->n, 4 * (int64_t)cols) > p->n + p->n / 4) cols /= 2;
     int split = p->known_k ? (int)ceil_div(p->k, LONGEST_SUM) : 1;
-    return (Tiling){false, true, 1, cols, 1,    (p->m > 128 ? 4 : 1) * (int)target->device->subgroup_size,
-                    1,     1,    1, 1,    split};
+    return (Tiling){false, true, 1, cols, 1,     (p->m > 128 ? 4 : 1) * (int)target->device->subgroup_size,
+                    1,     1,    1, 1,    split, 1};
   }
   Ranking r = {.wanted = MIN(abs(target->pick) + 1, KEPT)};
   int most = p->matrix ? 8 : 256;
-  for (int rows = 1; rows <= 8; rows *= 2)
+  for (int rows = 1; rows <= 8; rows += rows < 4 ? 1 : rows)
     for (int cols = 1; cols <= (p->matrix ? 4 : 2); cols *= 2)
       for (int tm = 1; tm <= MIN(most, 32); tm *= 2)
         for (int tn = p->matrix ? 1 : 4; tm * tn <= most && tn <= 32; tn *= 2)
           for (int tk = 1; tm * tn * tk <= most * (p->matrix && rows * cols <= 4 ? 2 : 1) && tk <= 32; tk *= 2)
             for (int steps = 1; steps <= 4; steps *= 2)
-              for (int depth = 1; depth <= (p->matrix ? 4 : 1); depth++)
-                for (int ring = p->matrix ? depth * steps : 1; ring <= depth * steps; ring *= 2)
-                  consider(&r, p, (Tiling){p->matrix, false, rows, cols, steps, tm, tn, tk, depth, ring}, target);
+              for (int depth = 1; depth <= (p->matrix ? 3 : 1); depth++)
+                for (int taps = 1; taps <= p->taps; taps += MAX(p->taps - 1, 1)) {
+                  int all = depth * steps * taps;
+                  for (int ring = 1; ring <= all; ring++)
+                    if (all % ring == 0 && (ring == all || (depth == 1 && (ring > 1 || !p->matrix))) &&
+                        steps * tk * 4 * taps >= MIN(p->k / 16, 8))
+                      consider(
+                          &r, p,
+                          (Tiling){p->matrix, false, rows, cols, steps, tm, tn, tk, depth, ring, 1, taps, p->dilation},
+                          target);
+                }
   return r.best[r.count - 1].tiling;
 }

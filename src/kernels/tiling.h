@@ -18,6 +18,8 @@ Tile tiling_tile(const Tiling *tiling, int64_t k, int cell_bytes, const Target *
 
 typedef struct Problem {
   int64_t batch, m, n, k;
+  int64_t taps_m; /* m, if the left operand is read once for all `taps` of a window */
+  int taps, dilation;
   int element_bytes; /* in registers */
   bool matrix;
   bool sum_is_free; /* a kernel follows anyway that can add partial sums */

@@ -94,11 +94,7 @@ static const char *wrap_index(Emitter *e, ingot_type type, const char *index, co
                   guard ? guard : "true");
 }
 
-static Reg *input_value(Emitter *e, Value x, const Lanes *at) {
-  Lanes *lanes = lanes_copy(e, at);
-  lanes_walk(e, lanes, x, 0, x->shape.rank, (Index){.constant = x->offset});
-  return emit_value(e, x->node, lanes);
-}
+Reg *emit_input(Emitter *e, Value x, const Lanes *lanes) { return emit_value(e, x->node, lanes_through(e, lanes, x)); }
 
 static bool is_number(Emitter *e, Node *node) {
   if (node_is_map(node, OP_COPY) && !node->plan.stored) node = node->input[0]->node;
@@ -116,7 +112,7 @@ static const char *map_text(Emitter *e, const Node *node) {
 
 static void compute_map(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
   const Reg *in[3] = {0};
-  for (int i = 0; i < node->input_count; i++) in[i] = input_value(e, node->input[i], lanes);
+  for (int i = 0; i < node->input_count; i++) in[i] = emit_input(e, node->input[i], lanes);
   ingot_type from = node->input[0]->type;
   const char *text = map_text(e, node), *result = type_register(e, node->type);
   for (int lane = 0; lane < lanes->count; lane++) {
@@ -179,10 +175,9 @@ static void compute_pad(Emitter *e, const Node *node, const Lanes *lanes, Reg *v
 
 static void compute_take(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
   Value x = node->input[0], indices = node->input[1];
-  const Reg *positions = input_value(e, indices, lanes);
+  const Reg *positions = emit_input(e, indices, lanes);
   const char *extent = emit_size(e, node->u.take.extent, false);
-  Lanes *source = lanes_copy(e, lanes);
-  lanes_walk(e, source, x, 0, x->shape.rank, (Index){.constant = x->offset});
+  Lanes *source = lanes_through(e, lanes, x);
   Index position = {0};
   const char *previous = NULL;
   for (int lane = 0; lane < lanes->count; lane++) {
@@ -199,8 +194,7 @@ static void compute_fold(Emitter *e, const Node *node, const Lanes *lanes, Reg *
   Value x = node->input[0];
   Tensor kept = *x, taps = *x;
   for (int axis = 0; axis < x->shape.rank; axis++) (node->u.axes >> axis & 1 ? &kept : &taps)->shape.dim[axis] = 1;
-  Lanes *first = lanes_copy(e, lanes), *moved = lanes_copy(e, lanes);
-  lanes_walk(e, first, &kept, 0, x->shape.rank, (Index){.constant = x->offset});
+  Lanes *first = lanes_through(e, lanes, &kept), *moved = lanes_copy(e, lanes);
   for (int64_t tap = 0, count = tensor_count(&taps); tap < count; tap++) {
     Index offset = index_into(e, (Index){.constant = tap}, &taps, 0, x->shape.rank, (Index){0});
     for (int lane = 0; lane < lanes->count; lane++) moved->index[lane] = index_add(e, first->index[lane], offset, 1);
