@@ -54,10 +54,12 @@ DEFINE_TEST(a_run_is_one_submission_and_nothing_else) {
 DEFINE_TEST(long_lists_are_split_and_can_be_cancelled) {
   ingot_buffer *buffer = counting_buffer(device, COUNT);
   ingot_sequence *sequence = make_chain(buffer, 4, 1e15);
-  FAILS(sequence_run(stream, sequence, &(atomic_bool){true}), INGOT_ERROR_CANCELLED, "cancelled");
+  atomic_bool cancel = true;
+  FAILS(sequence_run(stream, sequence, &cancel), INGOT_ERROR_CANCELLED, "cancelled");
   expect_words(stream, buffer, 1, 0);
   uint64_t before = ingot_device_statistics(device).submissions;
-  OK(sequence_run(stream, sequence, &(atomic_bool){false}));
+  cancel = false;
+  OK(sequence_run(stream, sequence, &cancel));
   assert_int_equal(ingot_device_statistics(device).submissions, before + 4);
   expect_words(stream, buffer, 81, 40);
   double times[5];
