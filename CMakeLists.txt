@@ -21,12 +21,14 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Dependencies outside the system's folders, such as conda's, are found after installation too.
 option(CMAKE_INSTALL_RPATH_USE_LINK_PATH "" ON)
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${INGOT_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(INGOT_SANITIZE)
   add_compile_options(-fsanitize=${INGOT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${INGOT_SANITIZE})
   # A sanitiser calls dlopen itself, and so sees the program's RPATH but no RUNPATH.
   add_link_options($<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
+elseif(INGOT_WERROR) # Under a sanitiser, GCC warns of faults that are not there.
+  add_compile_options(-Werror)
 endif()
 
 find_package(PkgConfig REQUIRED)
