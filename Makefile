@@ -69,8 +69,9 @@ test-packaging: .deps/test.python all
 	pytest -m packaging
 
 # Needs clang with libFuzzer.
-fuzz: .deps/native.done
+fuzz: all .deps/test.python
 	CC=clang CXX=clang++ $(call build,$(BUILD)/fuzz,$(SANITIZED) -DINGOT_FUZZ_SECONDS=$(FUZZ_SECONDS),fuzzers)
+	PYTHONPATH=$(BUILD)/python:tests:scripts python tests/fuzz/seeds.py $(BUILD) $(BUILD)/fuzz/tests/fuzz/fuzz_onnx.corpus
 	$(call ctest,$(BUILD)/fuzz) -R '^fuzz_'
 
 lint: all .deps/lint.python

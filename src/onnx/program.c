@@ -278,14 +278,16 @@ static const Function *read_function(Reader *r, Callee *callee) {
 }
 
 /* Lists the results of the main graph's nodes, which a run can ask for as well as for the outputs. */
-static void list_values(Reader *r, const Scope *scope, const IngotPb__Graph *graph) {
+static void list_values(Reader *r, Scope *scope, const IngotPb__Graph *graph) {
   OnnxModel *model = r->model;
   const Body *body = &model->main.body;
   size_t slots = model->main.weights.count, count = 0;
   const char **names = NEW(&r->scratch, const char *, slots);
   for (size_t i = 0; i < graph->n_node; i++)
-    for (char **text = graph->node[i]->output; text != graph->node[i]->output + graph->node[i]->n_output; text++)
-      if (**text) names[((const Name *)table_find(&scope->names, *text, strlen(*text)))->slot] = *text;
+    for (size_t j = 0; j < graph->node[i]->n_output; j++) {
+      const char *text = graph->node[i]->output[j];
+      names[resolve(r, scope, text)] = text;
+    }
 
   ingot_value *values = NEW(r->arena, ingot_value, slots);
   model->results = (Slots){NEW(r->arena, Slot, body->outputs.count + slots), body->outputs.count};
