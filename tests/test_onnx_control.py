@@ -23,7 +23,8 @@ BRANCH = """(float[N, 200] x) => (float[N, M] y) {
 
 GROW = """(float[100] x, int64 most, float limit) => (float[100] y, float[N, 100] trail) {
     go = Constant<value = bool {1}>()
-    y, trail = Loop(most, go, x) <body = step(int64 i, bool was, float[100] v) => (bool more, float[100] w, float[100] t) {
+    y, trail = Loop(most, go, x) <
+      body = step(int64 i, bool was, float[100] v) => (bool more, float[100] w, float[100] t) {
         count = Cast<to = 1>(i)
         t = Add(v, count)
         w = Add(t, v)
@@ -48,7 +49,11 @@ COLLECT = """(float[N, 3] x) => (float[3, N] y) {
 SCAN = """(float[2] start, float[2, 5] a, float[5, 2] b) => (float[2] end, float[2, 5] sums) {
     end, sums = Scan(start, a, b) <num_scan_inputs = 2, scan_input_axes = [-1, 0], scan_input_directions = [1, 0],
         scan_output_axes = [1], scan_output_directions = [1],
-        body = step(float[2] s, float[2] p, float[2] q) => (float[2] t, float[2] u) { r = Mul(s, p) t = Add(r, q) u = Neg(t) }>
+        body = step(float[2] s, float[2] p, float[2] q) => (float[2] t, float[2] u) {
+            r = Mul(s, p)
+            t = Add(r, q)
+            u = Neg(t)
+        }>
 }"""
 
 FUNCTIONS = """(float[4] x) => (float[4] y, float[4] z) {

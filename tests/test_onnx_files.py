@@ -92,6 +92,12 @@ def test_an_initialiser_that_is_an_input_is_a_default():
     np.testing.assert_array_equal(session.run(None, {"x": X, "w": X})[0], X + X)
 
 
+def test_the_last_of_a_repeated_initialiser_counts():
+    model = tiny.model(ADD, w=X)
+    model.graph.initializer.append(numpy_helper.from_array(W, "w"))
+    assert_adds(load(model))
+
+
 def test_nodes_out_of_order_and_names_of_any_kind():
     odd = '*/ "; }\n#error ../ %s %n é'
     nodes = [
@@ -112,7 +118,8 @@ def test_outputs_that_are_inputs_weights_or_repeated():
 def test_all_unsupported_operators_are_listed_at_once():
     graph = """(bool c, string[1] s) => (string[1] y) {
         t = StringConcat(s, s)
-        y = If(c) <then_branch = a() => (string[1] u) { u = my.Odd(t) }, else_branch = b() => (string[1] v) { v = my.Odd(s) }>
+        y = If(c) <then_branch = a() => (string[1] u) { u = my.Odd(t) },
+                   else_branch = b() => (string[1] v) { v = my.Odd(s) }>
     }"""
     with pytest.raises(ingot.Unsupported, match=r"not supported: StringConcat, my\.Odd$"):
         load(tiny.model(graph))
@@ -164,6 +171,7 @@ BAD = {
     "calls itself": unary("y = my.F(x)", '<domain: "my", opset_import: ["my": 1]> F(x) => (y) { y = my.F(x) }'),
     "steps, which is the limit": unary("y = my.F40(x)", doubling(40)),
     "nest over 64 deep": nested(3000),
+    "names no opset": tiny.data(ADD, w=W).partition(b"\x42\x04\x0a\x00")[0],
     "opset 99": tiny.data(ADD, 99, w=W),
     "string type": tiny.data(tiny.identity("string[1]")),
     "holds 8 bytes": with_weight(dims=[3000], raw_data=bytes(8)),

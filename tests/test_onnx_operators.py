@@ -139,6 +139,14 @@ SELECTION = [
     ),
     case("ScatterND", real(6, 5, 70), whole(0, 5, 4, 9, 2), real(4, 9, 70), reduction="add"),
     case("ScatterND", real(300, 8), np.arange(299, 0, -3)[:, None], real(100, 8)),
+    case("ScatterND", whole(0, 9, 2), whole(0, 2, 150000, 1), whole(0, 9, 150000), reduction="add"),
+    case(
+        "NonMaxSuppression",
+        np.tile(100 * real(1, 6000, 2), 2) + np.float32([0, 0, 5, 5]),
+        real(1, 1, 6000),
+        ints(3000),
+        floats(0.1),
+    ),
     case("GatherND", real(2, 3, 4, 5), whole(-3, 3, 2, 6, 2), batch_dims=1),
     case("GatherElements", CUBE, whole(-4, 4, 2, 7, 3), axis=1),
 ]
@@ -176,6 +184,7 @@ EDGES = [
     case("Conv", real(0, 3, 5, 5), real(2, 3, 3, 3)),
     case("Slice", CUBE, ints(2**63 - 1, -100), ints(-(2**63), 2**63 - 1), ints(2, 1), ints(-2, 3)),
     case("Slice", CUBE, ints(3), ints(1)),
+    case("Slice", CUBE, ints(-1), ints(2**63 - 1), ints(1), ints(-1)),
     case("Range", np.int64(2**62), np.int64(2**62 + 7), np.int64(2)),
     case("Pad", CUBE, ints(7, -1, 9, 2), None, ints(1, -1), mode="edge"),
     case("Pad", CUBE, ints(3, 0, 2, 5), None, ints(1, -1), mode="wrap"),
@@ -215,8 +224,8 @@ def test_random_numbers_have_their_distribution():
     assert np.bincount(classes[0]) == pytest.approx([50000, 0, 30000, 20000], rel=0.03)
 
 
-@pytest.mark.parametrize(("seed", "distinct"), [(5.0, 1), (None, 3)])
+@pytest.mark.parametrize(("seed", "distinct"), [(5.0, 2), (None, 4)])
 def test_only_a_seed_makes_random_numbers_repeat(seed, distinct):
     model, feed = single("RandomNormal", shape=[100], seed=seed)
     first, second = ingot.InferenceSession(model), ingot.InferenceSession(model)
-    assert len({session.run(None, feed)[0].tobytes() for session in (first, first, second)}) == distinct
+    assert len({session.run(None, feed)[0].tobytes() for session in (first, second) * 2}) == distinct

@@ -147,6 +147,7 @@ enum { SLOT_ARENA = 1, SLOT_STATUS, SLOT_SEED, SLOT_FIRST_FREE };
 typedef struct GraphState {
   bool generic; /* shapes will change, so kernels take sizes as arguments */
   bool fp16, plain;
+  int64_t max_loop_steps; /* the device's; zero for no limit */
 
   /* Runs the graph so far, and returns the contents of the dense `x`. It may turn the `kept` nodes into externals. */
   const void *(*evaluate)(Graph *g, Value x, void *user);

@@ -8,6 +8,7 @@ enum {
   SHORT_RUN = 8,    /* runs up to this long are searched so fast that many can be merged at once */
   MANY_WAYS = 32,
   FEW_WAYS = 4,
+  STEPS_PER_BOX = 8, /* of the loops of a suppression, beside those over the other boxes */
 };
 
 /* `sizes` are the kernel's SIZE_0, SIZE_1... */
@@ -82,17 +83,29 @@ Value graph_argsort(Graph *g, Value x, int axis, bool descending, int64_t count)
   return graph_move_axis(g, graph_slice(g, order, last, 0, count, 1), -1, axis);
 }
 
+/* What one thread may spend in the main loop of a routine: the driver's limit less a margin for the other loops, or
+ * else a fraction of a second. */
+static int64_t loop_budget(const Graph *g) {
+  return g->state->max_loop_steps ? g->state->max_loop_steps * 3 / 4 : 1 << 22;
+}
+
 Value graph_scatter(Graph *g, Op op, Value data, Value indices, Value updates) {
   if (data->type != updates->type || (data->type == INGOT_BOOL && (op == OP_ADD || op == OP_MUL)))
     graph_fail(g, "%s cannot be updated so with %s", ingot_type_name(data->type), ingot_type_name(updates->type));
   if (!tensor_count(updates)) return data;
   if (!tensor_count(data)) arena_fail(g->arena, INGOT_ERROR_ARGUMENT, "an index is out of range for an axis of size 0");
-  Value order = graph_argsort(g, indices, 0, false, tensor_count(indices));
-  Node node = {.op = op,
-               .type = data->type,
-               .shape = data->shape,
-               INPUTS(data, graph_take(g, indices, 0, order), order, updates)};
-  return add_routine(g, &node, ROUTINE_SCATTER, tensor_count(data), SHAPE(data->shape.dim[1], tensor_count(indices)));
+  int64_t total = tensor_count(indices), each = op == OP_COPY ? total : loop_budget(g);
+  graph_expect_repeats(g, total / each);
+  for (int64_t first = 0; first < total; first += each) {
+    int64_t count = MIN(each, total - first);
+    Value rows = graph_slice(g, indices, 0, first, count, 1), order = graph_argsort(g, rows, 0, false, count);
+    Node pass = {.op = op,
+                 .type = data->type,
+                 .shape = data->shape,
+                 INPUTS(data, graph_take(g, rows, 0, order), order, graph_slice(g, updates, 0, first, count, 1))};
+    data = add_routine(g, &pass, ROUTINE_SCATTER, tensor_count(data), SHAPE(data->shape.dim[1], count));
+  }
+  return data;
 }
 
 Value graph_suppress(Graph *g, Value boxes, Value eligible, Value threshold, int64_t limit) {
@@ -100,8 +113,14 @@ Value graph_suppress(Graph *g, Value boxes, Value eligible, Value threshold, int
   if (count > MAX_SUPPRESSED_BOXES)
     graph_refuse(g, "%lld boxes are over the limit of %d", (long long)count, MAX_SUPPRESSED_BOXES);
   if (!tensor_count(eligible) || limit <= 0) return graph_expand(g, graph_number(g, INGOT_BOOL, 0), &eligible->shape);
-  Node node = {.type = INGOT_BOOL,
-               .shape = eligible->shape,
-               INPUTS(graph_cast(g, boxes, INGOT_FLOAT32), eligible, graph_cast(g, threshold, INGOT_FLOAT32))};
-  return add_routine(g, &node, ROUTINE_SUPPRESS, eligible->shape.dim[0] * ROUTINE_THREADS, SHAPE(count, limit));
+  int64_t each = loop_budget(g) / (count / ROUTINE_THREADS + STEPS_PER_BOX);
+  graph_expect_repeats(g, limit / each);
+  for (int64_t done = 0; done < limit; done += each) {
+    Node pass = {.type = INGOT_BOOL,
+                 .shape = eligible->shape,
+                 INPUTS(graph_cast(g, boxes, INGOT_FLOAT32), eligible, graph_cast(g, threshold, INGOT_FLOAT32))};
+    eligible = add_routine(g, &pass, ROUTINE_SUPPRESS, eligible->shape.dim[0] * ROUTINE_THREADS,
+                           SHAPE(count, done, MIN(done + each, limit), limit));
+  }
+  return eligible;
 }

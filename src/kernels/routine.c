@@ -11,7 +11,7 @@ static const struct Routine {
     [ROUTINE_SCAN] = {"scan", scan_glsl, 2},
     [ROUTINE_MERGE] = {"merge", merge_glsl, 6},
     [ROUTINE_SCATTER] = {"scatter", scatter_glsl, 2},
-    [ROUTINE_SUPPRESS] = {"suppress", suppress_glsl, 2},
+    [ROUTINE_SUPPRESS] = {"suppress", suppress_glsl, 4},
 };
 
 void generate_routine(Emitter *e) {

@@ -21,7 +21,8 @@ void main() {
   if (item < 0) return;
   int row = quotient(item, WIDTH), column = remainder(item, WIDTH);
   Result value = input0(item);
-  for (int i = REPLACES ? max(updates_before(row + 1) - 1, 0) : updates_before(row); i < UPDATES && input1(i) == row; i++)
+  int first = REPLACES ? max(updates_before(row + 1) - 1, 0) : updates_before(row);
+  for (int i = first; i < UPDATES && input1(i) == row; i++)
     value = combine(value, input3(input2(i) * WIDTH + column));
   output0(item, value);
 }

@@ -211,6 +211,7 @@ Task run_find_task(Run *run) {
   l.state.generic = shapes_will_change(run);
   l.state.fp16 = model->precision == INGOT_PRECISION_FP16;
   l.state.plain = model->plain;
+  l.state.max_loop_steps = ingot_device_describe(model->runtime.device)->max_loop_steps;
   OnnxValue *values = NEW(run->arena, OnnxValue, run->output_count);
   onnx_lower(model->onnx, &l.graph, lower_inputs(&l), run->wanted, run->output_count, values);
   l.state.generic |= shapes_will_change(run);

@@ -16,6 +16,7 @@ typedef struct Frame {
 
 struct Call {
   Graph *g;
+  const OnnxModel *model;
   const Step *step;
   Frame *frame;
   int opset, variant;

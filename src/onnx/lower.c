@@ -62,7 +62,7 @@ static void run_body(Lowering *l, Closure graph, const OnnxValue *inputs) {
   const Body *body = graph.body;
   Frame *frame = graph.frame;
   const Step *outer_step = l->step;
-  Call call = {l->g, .frame = frame, .opset = frame->function->opset, .body = body, .outer = l->call};
+  Call call = {l->g, l->model, .frame = frame, .opset = frame->function->opset, .body = body, .outer = l->call};
   call.depth = l->call ? l->call->depth + 1 : 1;
   if (call.depth > MAX_NESTING)
     call_refuse(&call, "graphs and functions nest over %d deep, which is the limit", MAX_NESTING);

@@ -62,7 +62,10 @@ static Slot new_slot(Reader *r, Scope *scope, const Weight *weight) {
 
 static Slot define(Reader *r, Scope *scope, const char *text, Name name) {
   void **known = table_slot(&r->scratch, &scope->names, text, strlen(text));
-  if (*known) reader_fail(r, "the tensor '%s' is defined twice", text);
+  /* Some tools repeat an initialiser. As in ONNX Runtime, the last one counts. */
+  const Weight **weights = scope->function->weights.at;
+  if (*known && !(weights[((Name *)*known)->slot] && weights[name.slot]))
+    reader_fail(r, "the tensor '%s' is defined twice", text);
   *known = arena_copy(&r->scratch, &name, sizeof name);
   return name.slot;
 }
@@ -180,6 +183,9 @@ typedef struct Unsorted {
 
 static void define_outputs(Reader *r, Scope *scope, const IngotPb__Node *node, size_t place, Unsorted *u) {
   bind_operator(r, node, &u->step);
+  /* Operators mean different things in different opsets, and a file cut short loses its imports first. */
+  if (!scope->function->opset && !*domain_of(node->domain))
+    reader_fail(r, "the model names no opset for its operators: it is truncated or damaged");
   if (is_plain_constant(node)) {
     define_constant(r, scope, node->output[0], weight_declare(r, node->attribute[0]->t, NULL));
     u->state = PLACED;
@@ -318,8 +324,7 @@ void program_read(Reader *r, const IngotPb__Model *file) {
   OnnxModel *model = r->model;
   Scope scope = open_function(r, &model->main, read_opset(r, file->opset_import, file->n_opset_import, 0));
   read_graph(r, &scope, file->graph, &model->main.body);
-  /* Operators mean different things in different opsets, and a file cut short loses its imports first. */
-  if (!file->n_opset_import) reader_fail(r, "the model names no opset: it is truncated or damaged");
+
   list_values(r, &scope, file->graph);
   model->info.opset = model->main.opset;
   model->info.operators = r->uses.at;

@@ -8,12 +8,13 @@ static Value mix(Call *c, Value x) {
   return binary(c, OP_XOR, x, with(c, OP_SHIFT_RIGHT, x, 16));
 }
 
-/* float32 in (0, 1). Each call draws from a stream of its own, also when a loop repeats the node. A node with a seed
- * gives the same numbers in every run. */
+/* float32 in (0, 1). Each call draws from a stream of its own, also when a loop repeats the node. */
 static Value uniform(Call *c, const Shape *shape) {
-  double seed = attr_float(c, "seed", 0);
-  Value key = graph_integer(c->g, INGOT_UINT32, (uint32_t)hash_bytes((uint64_t)count_steps(c, 1), &seed, sizeof seed));
-  if (!attribute(c, "seed")) key = add(c, key, graph_seed(c->g));
+  double seed = attr_float(c, "seed", c->model->loaded_at);
+  uint64_t stream = hash_bytes((uint64_t)count_steps(c, 1), &seed, sizeof seed);
+  /* Not a scalar, which would become part of the kernel's text and have every process compile it again. */
+  Value halves = graph_constant(c->g, INGOT_UINT32, SHAPE(2), &stream);
+  Value key = binary(c, OP_XOR, mix(c, add(c, graph_seed(c->g), pick(c, halves, 0, 0))), pick(c, halves, 0, 1));
   Value places = reshape(c, graph_iota(c->g, INGOT_UINT32, tensor_count(filled(c, INGOT_BOOL, shape, 0))), shape);
   Value bits = mix(c, binary(c, OP_XOR, mix(c, add(c, places, key)), key));
   return times(c, plus(c, cast(c, with(c, OP_SHIFT_RIGHT, bits, 9), INGOT_FLOAT32), 0.5), 0x1p-23);

@@ -2,6 +2,7 @@
 #include "onnx/reader.h"
 
 #include "base/text.h"
+#include "base/workers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -176,6 +177,7 @@ static const IngotPb__Model *parse(Reader *r) {
 
 static void read_model(Reader *r) {
   const IngotPb__Model *file = parse(r);
+  r->model->loaded_at = clock_seconds();
   describe(r, file);
   program_read(r, file);
   if (!r->source->store) return;

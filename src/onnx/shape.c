@@ -134,6 +134,7 @@ static Value lower_slice(Call *c) {
     step = MAX(MIN(step, size + 1), -size - 1);
     int64_t start = clamp_bound(starts.at[i], size, 0, size - (step < 0));
     int64_t end = clamp_bound(ends.at[i], size, -(step < 0), size - (step < 0));
+    if (step < 0 && (ends.at[i] == INT32_MAX || ends.at[i] == INT64_MAX)) end = -1; /* "to the end" in ONNX Runtime */
     int64_t count = step > 0 ? ceil_div(end - start, step) : ceil_div(start - end, -step);
     x = count > 0 ? graph_slice(c->g, x, axis, start, count, count > 1 ? step : 1) : slice(c, x, axis, 0, 0);
   }
