@@ -22,6 +22,7 @@ add_executable(test_commands test_commands.c support.c)
 target_link_libraries(test_commands ingot_objects PkgConfig::CMOCKA)
 add_device_test(commands test_commands ${checked})
 add_device_test(commands_staged test_commands ${checked} INGOT_DISABLE=unified_memory,limits)
+add_device_test(commands_wide test_commands LP_NATIVE_VECTOR_WIDTH=512)
 
 add_executable(test_device main.c support.c devices.c buffers.c streams.c kernels.c launches.c images.c threads.c
                            models.c sample_model.c)

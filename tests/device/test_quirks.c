@@ -12,6 +12,7 @@ DEFINE_TEST(a_quirk_applies_to_its_driver_and_generation_alone) {
       {{VK_DRIVER_ID_NVIDIA_PROPRIETARY}, true},
       {{VK_DRIVER_ID_MESA_LLVMPIPE, 1}, true, 65535},
       {{VK_DRIVER_ID_MESA_LLVMPIPE, VK_MAKE_API_VERSION(0, 26, 2, 3)}, true},
+      {{VK_DRIVER_ID_MESA_LLVMPIPE, VK_MAKE_API_VERSION(0, 26, 2, 3), 16}, false},
       {{VK_DRIVER_ID_AMD_PROPRIETARY}, false},
       {{VK_DRIVER_ID_AMD_PROPRIETARY, .has_mixed_sign_dot_product = true}, true},
       {{VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, .least_subgroup_size = 8}, false},

@@ -1,8 +1,9 @@
-/* Every driver fault that Ingot knows of. The rows about matrices follow what ggml found, and have not been tried. */
+/* Every driver fault that Ingot knows of. The rows for lavapipe were measured; the rest come from other projects. */
 #include "device/vulkan/vulkan.h"
 
 /* Fixed somewhere after 22.3. */
 static bool before_mesa_26(const Driver *driver) { return driver->version < VK_MAKE_API_VERSION(0, 26, 0, 0); }
+static bool has_wide_subgroups(const Driver *driver) { return driver->least_subgroup_size > 8; }
 static bool before_rdna3(const Driver *driver) { return !driver->has_mixed_sign_dot_product; }
 static bool before_xe2(const Driver *driver) { return driver->least_subgroup_size < 16; }
 
@@ -17,6 +18,7 @@ static const struct Quirk {
   bool layered;            /* runs on another API, so a native driver for the same GPU is better */
 } quirks[] = {
     {VK_DRIVER_ID_MESA_LLVMPIPE, before_mesa_26, .max_loop_steps = 65535},
+    {VK_DRIVER_ID_MESA_LLVMPIPE, has_wide_subgroups, "lavapipe crashes on them when subgroups have over 8 threads"},
     {VK_DRIVER_ID_AMD_PROPRIETARY, before_rdna3, emulated},
     {VK_DRIVER_ID_AMD_OPEN_SOURCE, before_rdna3, emulated},
     {VK_DRIVER_ID_INTEL_OPEN_SOURCE_MESA, before_xe2, slow},
