@@ -19,6 +19,7 @@ build = cmake -S . -B $1 -G Ninja --log-level=WARNING $2 $(CMAKE_FLAGS) && cmake
 ctest = INGOT_CACHE_DIR="$(abspath $1)/kernel-cache" ctest --test-dir $1 --output-on-failure --no-tests=error
 
 .PHONY: all demo install wheel test test-sanitized test-threads test-integration test-packaging fuzz lint format clean
+.PHONY: test-models bench
 .PRECIOUS: .deps/%.python
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
@@ -65,8 +66,15 @@ test-threads: .deps/native.done
 test-integration: all .deps/integration.python
 	pytest -m integration
 
+test-models: all .deps/models.python
+	pytest -m models tests/models
+
 test-packaging: .deps/test.python all
 	pytest -m packaging
+
+# Options of bench/run.py go in BENCH, as in BENCH="batch1 --only own".
+bench: all .deps/bench.python
+	python bench/run.py $(BENCH)
 
 # Needs clang with libFuzzer.
 fuzz: all .deps/test.python

@@ -72,8 +72,9 @@ def classifier(name: str, height: int = 224, width: int = 224, **options: Any) -
                 layer.momentum = 1.0
                 nn.init.uniform_(layer.weight, 0.2, 0.4)
                 nn.init.uniform_(layer.bias, 0.1, 0.4)
-        with torch.no_grad():
-            module(torch.randn(4, 3, height, width))
+        if any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules()):
+            with torch.no_grad():
+                module(torch.randn(4, 3, height, width))
         return module, (torch.randn(batch, 3, height, width),)
 
     return build

@@ -7,6 +7,7 @@ Outputs: the logits of the last token, and each cache with the new tokens added,
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 import onnx
 from huggingface_hub import hf_hub_download
@@ -70,8 +71,7 @@ logits = Squeeze(row, zero)
 """
 
 
-def build(repository: str) -> onnx.ModelProto:
-    config = json.loads(Path(hf_hub_download(repository, "config.json")).read_text())
+def assemble(config: dict[str, Any], weights: dict[str, Any]) -> onnx.ModelProto:
     layers, heads = config["n_layer"], config["n_head"]
     caches = [f"{kind}_{n}" for n in range(layers) for kind in ("key", "value")]
     inputs = "".join(f", float[{heads}, past_length, 64] past_{name}" for name in caches)
@@ -83,10 +83,15 @@ def build(repository: str) -> onnx.ModelProto:
         {{ {START} {body} {END.format(n=layers)} }}"""
     )
     used = {name for node in model.graph.node for name in node.input}
-    for key, array in load_file(hf_hub_download(repository, "model.safetensors")).items():
+    for key, array in weights.items():
         if (name := key.removeprefix("transformer.").replace(".", "_")) in used:
             model.graph.initializer.append(numpy_helper.from_array(array, name))
     return model
+
+
+def build(repository: str) -> onnx.ModelProto:
+    config = json.loads(Path(hf_hub_download(repository, "config.json")).read_text())
+    return assemble(config, load_file(hf_hub_download(repository, "model.safetensors")))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,171 @@
+"""Times Ingot and its peers on seeded models, and writes results.json, results.md and results.svg.
+
+New results join those that the output folder already holds, so a run can be made in parts.
+"""
+
+import argparse
+import datetime
+import fnmatch
+import json
+import math
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path += [str(ROOT / "scripts"), str(Path(os.environ.get("INGOT_BUILD", ROOT / "build")).resolve() / "python")]
+# Many jobs share the cores, so none may take them all or spin on them.
+os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"], str(min(4, os.cpu_count() or 1)))
+os.environ["OMP_WAIT_POLICY"] = "passive"
+# Asked in CUDA's own way, the question whether there is a GPU would keep every fork from using it.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
+
+import report
+import with_ggml
+import with_ingot
+import with_pytorch
+import with_vulkan
+from jobs import Job, Link, Row, Scheduler
+from models import CASES, SUITES
+from trial import Trial
+
+Work = Callable[[Trial], None]
+SUITE_LABELS = {name: [case.label for case in suite] for name, suite in SUITES.items()}
+SUITE_LABELS["costs"] = ["gpt2", "bert_lengths", "python"]
+KERNELS = SUITE_LABELS["kernels"]
+MODELS = [label for label in CASES if label not in KERNELS]
+SINGLES = [label for label in MODELS if CASES[label].batch == 1]
+PRODUCTS = [label for label in KERNELS if with_ggml.family(label) in with_ggml.KERNELS]
+STARTS = ["resnet50@1", "bert_base@1"]
+EXPORTS: dict[str, Work] = dict.fromkeys(CASES, with_pytorch.export)
+EXPORTS |= {"gpt2": with_pytorch.export_gpt2, "bert_lengths": with_pytorch.export_lengths}
+
+
+class Contestant(NamedTuple):
+    """`entries` has the cases that each of its rows applies to. It starts after the job named `after`."""
+
+    work: Work
+    entries: dict[str, list[str]]
+    after: str | None = "export"
+
+
+# Ingot comes first, in case time runs out. Then comes the slowest, so that short jobs fill the cores at the end.
+CONTESTANTS = {
+    "ingot": Contestant(
+        with_ingot.run_models,
+        {"ingot": [*CASES], "ingot_host": MODELS, "ingot_fp32": SINGLES, "ingot_no_matrix": MODELS + PRODUCTS},
+    ),
+    "cold": Contestant(with_ingot.start_up, {"cold_start": STARTS}),
+    "warm": Contestant(with_ingot.start_up, {"warm_start": STARTS}, "cold"),
+    "decode": Contestant(with_ingot.decode, {"decode": ["gpt2"]}),
+    "plan": Contestant(with_ingot.plan, {"plan": ["bert_lengths"]}),
+    "overhead": Contestant(with_ingot.overhead, {"overhead": ["python"]}),
+    "compile": Contestant(with_pytorch.run, {"compile": MODELS}, None),
+    "ncnn": Contestant(with_vulkan.run_ncnn, {"ncnn": SINGLES}),
+    "ggml": Contestant(with_ggml.run, {"ggml": PRODUCTS}),
+    "webgpu": Contestant(with_vulkan.run_webgpu, {"webgpu": MODELS}),
+    "eager": Contestant(with_pytorch.run, {"eager": [*CASES], "eager_fp32": SINGLES}, None),
+}
+ENTRIES = [entry for contestant in CONTESTANTS.values() for entry in contestant.entries]
+PEERS = ["compile", "ncnn", "ggml", "webgpu", "eager", "eager_fp32"]
+
+
+def select(patterns: list[str], groups: dict[str, list[str]]) -> list[str]:
+    """Each pattern is the name of a group, or matches names in the groups as a shell would."""
+    names = [name for group in groups.values() for name in group]
+    chosen: list[str] = []
+    for pattern in patterns:
+        if not (matches := groups.get(pattern) or fnmatch.filter(names, pattern)):
+            raise SystemExit(f"{pattern} is none of: {' '.join(dict.fromkeys([*groups, *names]))}")
+        chosen += matches
+    return list(dict.fromkeys(chosen))
+
+
+def make_jobs(labels: list[str], wanted: list[str], folder: Path, device: Row, seconds: float) -> list[Job]:
+    def job(label: str, name: str, entries: list[str], work: Work) -> Job:
+        def start(link: Link) -> None:
+            work(Trial(label, entries, folder, device, seconds, link))
+
+        return Job(label, name, entries, start)
+
+    exports: dict[tuple[str, str], Job] = {}
+    jobs: dict[tuple[str, str | None], Job] = {}
+    for name, (work, applies, after) in CONTESTANTS.items():
+        for label in labels:
+            if not (entries := [entry for entry in applies if entry in wanted and label in applies[entry]]):
+                continue
+            jobs[label, name] = new = job(label, name, entries, work)
+            if after == "export" and label in EXPORTS and not (folder / f"{label}.npz").exists():
+                new.after = exports.setdefault((label, after), job(label, after, [], EXPORTS[label]))
+            else:
+                new.after = jobs.get((label, after))
+    return [*exports.values(), *jobs.values()]
+
+
+def measure(options: argparse.Namespace, results: Row, path: Path, folder: Path) -> bool:
+    """Adds to `results`. Tells whether all of Ingot's rows were measured."""
+    labels = select(options.cases, SUITE_LABELS)
+    wanted = select(options.only, {"own": [entry for entry in ENTRIES if entry not in PEERS], "peers": PEERS})
+    if "warm_start" in wanted:
+        wanted.append("cold_start")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        device = pool.submit(with_ingot.describe).result()
+    if any(run["device"]["name"] != device["name"] for run in results["runs"]):
+        raise SystemExit(f"{path} holds the results of another device than {device['name']}")
+    date = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    results["runs"].append({"date": date, "device": device, "cores": os.cpu_count(), "arguments": sys.argv[1:]})
+    start, failed = time.monotonic(), []
+
+    def record(label: str, entry: str, row: Row) -> None:
+        results["cases"].setdefault(label, {})[entry] = row | {"run": len(results["runs"]) - 1}
+        path.with_suffix(".part").write_text(json.dumps(results, indent=1) + "\n")
+        path.with_suffix(".part").rename(path)
+        if "failed" in row:
+            failed.append(entry)
+        if entry in ENTRIES:
+            outcome = row.get("failed") or f"{row['ms']:.3f} ms"
+            print(f"{time.monotonic() - start:4.0f} s  {label} {entry}: {outcome}", flush=True)
+
+    jobs = make_jobs(labels, wanted, folder, device, options.seconds)
+    left = Scheduler(record, options.jobs, options.job_limit, folder).run(jobs, options.limit)
+    if left:
+        print("No time was left for", ", ".join(f"{job.label} {job.name}" for job in left))
+    return all(entry in PEERS for entry in failed + [entry for job in left for entry in job.entries])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("cases", nargs="*", default=["*"], help=f"suites ({', '.join(SUITE_LABELS)}) or cases, as resnet18@1 or '*@32'")
+    add("--only", nargs="+", default=["*"], help=f"own (Ingot alone), peers, or some of: {', '.join(ENTRIES)}")
+    add("--output", type=Path, default=ROOT / "build" / "results", help="the folder for the results")
+    add("--files", type=Path, help="keep the exported models and the jobs' logs in this folder, and reuse the models")
+    add("--seconds", type=float, default=0.3, help="how long each row is timed")
+    add("--jobs", type=int, default=os.cpu_count(), help="how many jobs prepare at once")
+    add("--job-limit", type=float, default=300, help="the seconds that one peer may take for one case")
+    add("--limit", type=float, default=math.inf, help="stop after this many seconds, and report what there is")
+    add("--fp32-peak", type=float, help="the device's TFLOP/s without matrix units, from its data sheet")
+    add("--report", action="store_true", help="measure nothing, and write the table and the chart again")
+    options = parser.parse_args()
+
+    options.output.mkdir(parents=True, exist_ok=True)
+    path = options.output / "results.json"
+    results = json.loads(path.read_text()) if path.exists() or options.report else {"runs": [], "cases": {}}
+    if options.fp32_peak:
+        results["fp32_peak_tflops"] = options.fp32_peak
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (options.files or Path(temporary)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        complete = options.report or measure(options, results, path, folder)
+    print(report.write(results, SUITE_LABELS, options.output))
+    return 0 if complete else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,143 @@
+"""Ingot's side of the benchmark."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+import onnx
+from jobs import Row
+from trial import Array, Trial, check, repeat, spread
+
+import ingot
+
+
+class Variant(NamedTuple):
+    precision: Literal["model", "fp16"] = "fp16"
+    on_device: bool = True
+    disable: int = 0
+
+
+VARIANTS = {
+    "ingot": Variant(),
+    "ingot_host": Variant(on_device=False),
+    "ingot_fp32": Variant("model"),
+    "ingot_no_matrix": Variant(disable=ingot.Feature.MATRIX),
+}
+PROMPT_TOKENS, CHECKED_TOKENS = 16, 16
+
+
+def describe() -> Row:
+    info = ingot.Device().info
+    return {"name": info.name, "driver": info.driver, "kind": info.kind, "ingot": ingot.__version__}
+
+
+def run_models(trial: Trial) -> None:
+    feed, expected = trial.arrays()
+    sessions: dict[Variant, ingot.InferenceSession] = {}
+    for entry in trial.entries:
+        variant = VARIANTS[entry]
+        with trial.row(entry) as row:
+            key = variant._replace(on_device=True)
+            if key not in sessions:
+                device = ingot.Device(disable=variant.disable) if variant.disable else None
+                sessions[key] = ingot.InferenceSession(trial.file("onnx"), device=device, precision=variant.precision)
+            row |= _measure(trial, sessions[key], variant, feed, expected)
+
+
+def _measure(trial: Trial, session: ingot.InferenceSession, variant: Variant, feed: Row, expected: Array) -> Row:
+    if variant.on_device:
+        feed = {name: ingot.Tensor(array, session.device) for name, array in feed.items()}
+    [output] = session.run(None, feed, on_device=variant.on_device)
+    row: Row = {"error": check(np.asarray(output), expected, variant.precision)} | session.statistics()._asdict()
+    row |= trial.time(lambda: session.run(None, feed, on_device=variant.on_device))
+    if trial.case.half:
+        with trial.link.alone():
+            profiles = [session.profile(feed) for _ in range(3)]
+        longest = sorted((max(profile, key=lambda d: d.seconds) for profile in profiles), key=lambda d: d.seconds)[1]
+        row |= {"main_kernel": longest.kernel, "main_kernel_ms": 1e3 * longest.seconds}
+    return row
+
+
+def start_up(trial: Trial) -> None:
+    """From an open device to the first result. The driver's own cache stays off, so only Ingot's can be warm."""
+    [entry] = trial.entries
+    cache = trial.file("cache")
+    if entry == "cold_start":
+        shutil.rmtree(cache, ignore_errors=True)
+    os.environ.update(__GL_SHADER_DISK_CACHE="0", MESA_SHADER_CACHE_DISABLE="true")
+    feed, expected = trial.arrays()
+    device = ingot.Device(cache_dir=cache)
+    with trial.link.alone():
+        start = time.perf_counter()
+        session = ingot.InferenceSession(trial.file("onnx"), device=device, precision="fp16")
+        loaded = time.perf_counter()
+        [output] = session.run(None, feed)
+        row = {"ms": 1e3 * (time.perf_counter() - start), "load_ms": 1e3 * (loaded - start)}
+    row |= {"error": check(output, expected, "fp16"), "kernels_compiled": device.statistics().kernels_compiled}
+    trial.link.record(entry, row)
+
+
+def decode(trial: Trial) -> None:
+    """Each token is a shape never seen before. The cache stays on the device, and the logits come to the host."""
+    arrays, expected = trial.arrays()
+    session = ingot.InferenceSession(trial.file("onnx"), precision="fp16")
+    pasts = session.get_inputs()[1:]
+    cache = [ingot.OrtValue(np.zeros([n if isinstance(n, int) else 0 for n in p.shape], np.float32)) for p in pasts]
+    binding = session.io_binding()
+    for port in session.get_outputs():
+        binding.bind_output(port.name, "cpu" if port.name == "logits" else "gpu")
+
+    def step(tokens: Array) -> Array:
+        binding.bind_cpu_input("tokens", tokens)
+        for port, value in zip(pasts, cache, strict=True):
+            binding.bind_ortvalue_input(port.name, value)
+        session.run_with_iobinding(binding)
+        logits, *cache[:] = binding.get_outputs()
+        return logits.numpy()
+
+    steps = iter(np.split(arrays["tokens"], range(PROMPT_TOKENS, len(arrays["tokens"]))))
+    error = max(check(step(next(steps)), logits, "fp16") for logits in expected[:CHECKED_TOKENS])
+    with trial.link.alone():
+        times = repeat(lambda: step(next(steps)).argmax(), 0, len(expected) - CHECKED_TOKENS)
+    error = max(error, check(binding.get_outputs()[0].numpy(), expected[-1], "fp16"))
+    row = spread(times) | {"mean_ms": 1e3 * float(np.mean(times)), "error": error}
+    trial.link.record("decode", row | session.statistics()._asdict())
+
+
+def plan(trial: Trial) -> None:
+    """The library's own count of the time that it takes to plan for a new length."""
+    feed, expected = trial.arrays()
+    session = ingot.InferenceSession(trial.file("onnx"), precision="fp16")
+    error = check(session.run(None, feed)[0], expected, "fp16")
+    first = session.device.statistics().kernels_created
+
+    def plan_seconds(length: int) -> float:
+        session.run(None, {name: array[:, :length] for name, array in feed.items()})
+        return session.statistics().plan_seconds
+
+    # Nearby lengths first, so that no kernel is compiled while the other jobs stand still.
+    for length in range(10, 128, 10):
+        plan_seconds(length)
+    with trial.link.alone():
+        row = spread([plan_seconds(length) for length in range(13, 128, 10)])
+    kernels = {"kernels_of_one_length": first, "kernels": session.device.statistics().kernels_created}
+    trial.link.record("plan", row | kernels | {"error": error})
+
+
+def overhead(trial: Trial) -> None:
+    """One small operator, host to host: from Python, and from C through the ingot command."""
+    path, runs = trial.file("onnx"), 2000
+    graph = '<ir_version: 8, opset_import: ["": 17]> small (float[16] x) => (float[16] y) { y = Neg(x) }'
+    onnx.save(onnx.parser.parse_model(graph), path)
+    session, feed = ingot.InferenceSession(path), {"x": np.arange(16, dtype=np.float32)}
+    check(session.run(None, feed)[0], -feed["x"], "model")
+    command = Path(ingot.__file__).parents[2] / "ingot"
+    with trial.link.alone():
+        printed = subprocess.check_output([command, "bench", path, "--json", "--runs", str(runs)])
+        row = spread(repeat(lambda: session.run(None, feed), 0, 2 * runs)[runs:])
+    trial.link.record("overhead", row | {"c_ms": json.loads(printed)["median_ms"]})

@@ -1,0 +1,142 @@
+"""PyTorch, as the source of the models and their reference results, and as a peer."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+import onnx
+import torch
+import transformers
+from models import CASES, Inputs
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+from trial import Array, Trial, check
+from with_ingot import PROMPT_TOKENS
+
+import gpt2
+
+DECODED_TOKENS = 144
+
+
+def _place() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _moved(module: nn.Module, inputs: Inputs, dtype: torch.dtype) -> tuple[nn.Module, Inputs]:
+    moved = tuple(x.to(_place(), dtype if x.is_floating_point() else x.dtype) for x in inputs)
+    return copy.deepcopy(module).to(_place(), dtype), moved
+
+
+def _reference(module: nn.Module, inputs: Inputs) -> tuple[Array, int]:
+    """The result in true fp32, and the arithmetic in its products."""
+    module, inputs = _moved(module, inputs, torch.float32)
+    exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+    with torch.no_grad(), exact, sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        return module.requires_grad_(False)(*inputs).cpu().numpy(), counter.get_total_flops()
+
+
+def _save(trial: Trial, expected: Array, feed: dict[str, Array]) -> None:
+    """The arrays come last and whole, so they mark a finished export."""
+    np.savez(trial.file("part.npz"), allow_pickle=False, expected=expected, **feed)
+    trial.file("part.npz").rename(trial.file("npz"))
+
+
+def export(trial: Trial) -> None:
+    module, inputs = trial.case.make()
+    expected, flops = _reference(module, inputs)
+    feed = {f"x{i}": x.numpy() for i, x in enumerate(inputs)}
+    if trial.case.half:
+        # An export runs the module, and fp16 is very slow on most CPUs.
+        module, inputs = _moved(module, inputs, torch.float16)
+        moved = sum(x.nbytes for x in feed.values()) + expected.nbytes // 2
+        trial.link.record("work", {"flops": flops, "bytes": moved})
+    trial.file("onnx").unlink(missing_ok=True)
+    trial.case.export(module, inputs, trial.folder)
+    _save(trial, expected, feed)
+
+
+def export_lengths(trial: Trial) -> None:
+    module, inputs = CASES["bert_base@1"].make()
+    free = {"x0": {0: "batch", 1: "length"}}
+    torch.onnx.export(
+        module, inputs, str(trial.file("onnx")), input_names=["x0"], dynamic_axes=free, opset_version=18, dynamo=False
+    )
+    _save(trial, _reference(module, inputs)[0], {"x0": inputs[0].numpy()})
+
+
+def export_gpt2(trial: Trial) -> None:
+    torch.manual_seed(0)
+    module = transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval()
+    tokens = torch.randint(module.config.vocab_size, (1, PROMPT_TOKENS + DECODED_TOKENS - 1))
+    with torch.no_grad():
+        expected = module(tokens).logits[0, PROMPT_TOKENS - 1 :].numpy()
+    weights = {name: tensor.numpy() for name, tensor in module.state_dict().items()}
+    onnx.save(gpt2.assemble(module.config.to_dict(), weights), trial.file("onnx"))
+    _save(trial, expected, {"tokens": tokens[0].numpy()})
+
+
+def run(trial: Trial) -> None:
+    """Channels last, with batch norm folded. On a software driver, the same device means the CPU."""
+    # Imported here, since it may ask for the GPUs, and no fork can use them after that.
+    from torch.fx.experimental.optimization import fuse
+
+    theirs = torch.cuda.get_device_name() if _place() == "cuda" else "the CPU"
+    if theirs != ("the CPU" if trial.device["kind"] == "software" else trial.device["name"]):
+        raise RuntimeError(f"PyTorch would run on {theirs}")
+    source, feed = trial.case.make()
+    expected, _ = _reference(source, feed)
+    if any(isinstance(layer, nn.BatchNorm2d) for layer in source.modules()):
+        source = fuse(source)
+    for entry in trial.entries:
+        module, inputs = _moved(source, feed, torch.float32 if entry == "eager_fp32" else torch.float16)
+        if any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
+            module = module.to(memory_format=torch.channels_last)
+            inputs = tuple(x.contiguous(memory_format=torch.channels_last) for x in inputs)
+        with trial.row(entry) as row, torch.no_grad():
+            call = _waiting((_compiled if entry == "compile" else _eager)(module, inputs))
+            row["error"] = check(call().float().cpu().numpy(), expected, "peer")
+            row |= trial.time(call) | {"version": torch.__version__}
+
+
+def _eager(module: nn.Module, inputs: Inputs) -> Callable[[], Tensor]:
+    return lambda: module(*inputs)
+
+
+def _compiled(module: nn.Module, inputs: Inputs) -> Callable[[], Tensor]:
+    """The graph is captured here rather than by the mode reduce-overhead, which adds guards to every replay."""
+    from torch._inductor import config
+
+    config.freezing = True
+    call = _eager(torch.compile(module), inputs)
+    if _place() == "cpu":
+        return call
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            call()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = call()
+
+    # The default argument keeps alive the constants that the graph reads.
+    def replay(_: object = call) -> Tensor:
+        graph.replay()
+        return output
+
+    return replay
+
+
+def _waiting(call: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    if _place() == "cpu":
+        return call
+    stream = torch.cuda.current_stream()
+
+    def wait() -> Tensor:
+        output = call()
+        stream.synchronize()
+        return output
+
+    return wait

@@ -1,0 +1,65 @@
+"""The peers that run whole models through Vulkan, from host memory to host memory. Each is imported by its own job."""
+
+import os
+import subprocess
+from importlib.metadata import version
+
+import numpy as np
+import onnx
+from trial import Array, Trial, check
+
+import ingot
+
+
+def run_ncnn(trial: Trial) -> None:
+    """With ncnn's defaults, which store and compute in fp16."""
+    import ncnn
+    import pnnx
+
+    feed, expected = trial.arrays()
+    if not trial.file("ncnn.bin").exists():
+        names = [f"ncnn{part}={trial.file(f'ncnn.{part}')}" for part in ("param", "bin")]
+        subprocess.run([pnnx.EXEC_PATH, trial.file("onnx"), *names], check=True)
+
+    net = ncnn.Net()
+    net.opt.use_vulkan_compute = True
+    devices = [ncnn.get_gpu_info(i).device_name() for i in range(ncnn.get_gpu_count())]
+    net.set_vulkan_device(devices.index(trial.device["name"]))
+    if net.load_param(str(trial.file("ncnn.param"))) or net.load_model(str(trial.file("ncnn.bin"))):
+        raise RuntimeError("ncnn cannot load what pnnx made of the model")
+    arrays = [x[0].astype(np.int32) if x.dtype.kind == "i" else x[0] for x in feed.values()]
+    inputs = [ncnn.Mat(array).clone() for array in arrays]
+
+    def run() -> Array:
+        with net.create_extractor() as extractor:
+            for i, mat in enumerate(inputs):
+                extractor.input(f"in{i}", mat)
+            status, output = extractor.extract("out0")
+        if status:
+            raise RuntimeError(f"ncnn's run gave status {status}")
+        return np.asarray(output)
+
+    error = check(run().squeeze(), expected.squeeze(), "peer")
+    trial.link.record("ncnn", trial.time(run) | {"error": error, "version": version("ncnn")})
+
+
+def run_webgpu(trial: Trial) -> None:
+    """On a copy of the file that ONNX Runtime's own converter has turned to fp16, with fp32 inputs and outputs."""
+    # Without the first, the provider is offered only where ONNX Runtime finds a GPU in sysfs. Dawn takes the best one.
+    os.environ.update(ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1", ORT_DISABLE_TELEMETRY="1")
+    import onnxruntime
+    import onnxruntime_ep_webgpu as plugin
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    ingot.devices()  # This loads the Vulkan loader, which need not be on the system's path.
+    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    options = onnxruntime.SessionOptions()
+    device = next(device for device in onnxruntime.get_ep_devices() if device.ep_name == plugin.get_ep_name())
+    options.add_provider_for_devices([device], {"powerPreference": "high-performance", "enableInt64": "1"})
+    model = convert_float_to_float16(onnx.load(trial.file("onnx")), keep_io_types=True)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
+    if session.get_providers()[0] != plugin.get_ep_name():
+        raise RuntimeError("ONNX Runtime did not take up the provider")
+    feed, expected = trial.arrays()
+    row = {"error": check(session.run(None, feed)[0], expected, "peer"), "version": version("onnxruntime-ep-webgpu")}
+    trial.link.record("webgpu", row | trial.time(lambda: session.run(None, feed)))
