@@ -5,13 +5,13 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 FUZZ_SECONDS ?= 10
 
 SHELL := /bin/bash
-export PATH := $(CURDIR)/.deps/venv/bin:$(CURDIR)/.deps/native/bin:$(PATH)
+export PATH := $(CURDIR)/.deps/venv/bin:$(CURDIR)/.deps/native/bin:$(PATH):$(CURDIR)/.deps/metal/ziglang
 export CMAKE_PREFIX_PATH := $(CURDIR)/.deps/native$(if $(CMAKE_PREFIX_PATH),:$(CMAKE_PREFIX_PATH))
 export INGOT_BUILD := $(abspath $(BUILD))
 export LSAN_OPTIONS := suppressions='$(CURDIR)/tests/device/leaks.supp':print_suppressions=0
 export TSAN_OPTIONS := suppressions='$(CURDIR)/tests/device/races.supp'
 
-C_FILES = $(shell find $(wildcard include src cli python examples bench tests) -name '*.[ch]')
+C_FILES = $(shell find $(wildcard include src cli python examples bench tests) -name '*.[ch]' -o -name '*.cpp')
 SANITIZED := -DINGOT_SANITIZE=address,undefined -DINGOT_PYTHON=OFF
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGET)
@@ -20,6 +20,7 @@ ctest = INGOT_CACHE_DIR="$(abspath $1)/kernel-cache" ctest --test-dir $1 --outpu
 
 .PHONY: all demo install wheel test test-sanitized test-threads test-integration test-packaging fuzz lint format clean
 .PHONY: test-models bench
+.PHONY: metal-build test-metal cross-macos lint-metal
 .PRECIOUS: .deps/%.python
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
@@ -30,6 +31,10 @@ all: .deps/native.done
 .deps/native.done: scripts/setup.sh
 	scripts/setup.sh native
 	mkdir -p .deps && touch $@
+
+.deps/metal.done: scripts/setup.sh .deps/test.python
+	scripts/setup.sh metal
+	touch $@
 
 .deps/%.python: pyproject.toml .deps/native.done
 	scripts/setup.sh python $*
@@ -76,6 +81,17 @@ test-packaging: .deps/test.python all
 bench: all .deps/bench.python
 	python bench/run.py $(BENCH)
 
+# The Metal back end from x86-64 Linux; see docs/metal.md.
+metal-build: .deps/metal.done
+	$(call build,$(BUILD)/metal,-DINGOT_METAL=ON,metal_tests)
+
+test-metal: metal-build
+	$(call ctest,$(BUILD)/metal) -R '^metal_'
+	INGOT_BUILD=$(BUILD)/metal pytest -m metal tests/metal
+
+cross-macos: metal-build
+	scripts/cross-macos.sh $(BUILD)/metal $(JOBS)
+
 # Needs clang with libFuzzer.
 fuzz: all .deps/test.python
 	CC=clang CXX=clang++ $(call build,$(BUILD)/fuzz,$(SANITIZED) -DINGOT_FUZZ_SECONDS=$(FUZZ_SECONDS),fuzzers)
@@ -88,6 +104,9 @@ lint: all .deps/lint.python
 	ruff check .
 	mypy
 	python scripts/tidy.py $(BUILD) $(JOBS)
+
+lint-metal: metal-build .deps/lint.python
+	python scripts/tidy.py $(BUILD)/metal $(JOBS) metal
 
 format: .deps/lint.python
 	clang-format -i $(C_FILES)

@@ -3,6 +3,7 @@
 #
 #   setup.sh build         what compiling needs
 #   setup.sh native        that, a software driver, the validation layer, cmocka and Python
+#   setup.sh metal         what testing the Metal back end needs on Linux, after a Python group
 #   setup.sh python GROUP  a dependency group of pyproject.toml, in .deps/venv
 #
 # Native packages go to .deps/native from conda-forge, or else come from the system's package manager.
@@ -31,11 +32,15 @@ from_apt() {
   local packages=(g++ cmake ninja-build pkg-config glslang-dev glslang-tools spirv-tools libvulkan-dev
     libprotobuf-c-dev protobuf-c-compiler protobuf-compiler libxxhash-dev libpng-dev libjpeg-dev)
   [[ $level == native ]] && packages+=(python3-dev python3-venv libcmocka-dev mesa-vulkan-drivers vulkan-validationlayers)
-  dpkg --status "${packages[@]}" &>/dev/null && return
+  apt_install "${packages[@]}"
+}
+
+apt_install() {
+  dpkg --status "$@" &>/dev/null && return
   local as_root=(env)
   ((EUID == 0)) || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${packages[@]}"
+  "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
 }
 
 from_brew() {
@@ -46,6 +51,8 @@ from_brew() {
 level=${1:-native}
 case $level in
 build | native)
+  # The Metal back end needs it, and conda-forge lacks it.
+  [[ $OSTYPE == darwin* ]] && command -v brew >/dev/null && brew install --quiet spirv-cross
   for manager in micromamba:conda mamba:conda conda:conda apt-get:apt brew:brew; do
     if command -v "${manager%:*}" >/dev/null; then
       "from_${manager#*:}" "${manager%:*}"
@@ -53,6 +60,15 @@ build | native)
     fi
   done
   echo "setup: no conda, apt or Homebrew here, so the packages in docs/building.md must be installed already" >&2
+  ;;
+metal)
+  apt_install libspirv-cross-c-shared-dev
+  pip=("$venv/bin/python" -m pip --quiet)
+  # Zig brings a current clang, a Mach-O linker and the headers of macOS's C library.
+  "${pip[@]}" install --no-compile --upgrade --target .deps/metal ziglang==0.15.2
+  # Only the metadata in these is read.
+  "${pip[@]}" download --no-deps --only-binary :all: --platform macosx_11_0_universal2 --python-version 3.12 \
+    --dest .deps/metal pyobjc-framework-{metal,cocoa}==13.1
   ;;
 python)
   if [[ ! -x $venv/bin/python ]]; then
@@ -62,7 +78,7 @@ python)
   "$venv/bin/python" -m pip install --quiet --no-compile --group "$2"
   ;;
 *)
-  echo "usage: $0 build | native | python GROUP" >&2
+  echo "usage: $0 build | native | metal | python GROUP" >&2
   exit 2
   ;;
 esac

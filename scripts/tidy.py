@@ -1,4 +1,7 @@
-"""Runs clang-tidy on every C file that a build compiles, but for the generated ones. Usage: tidy.py BUILD JOBS"""
+"""Runs clang-tidy on every C file that a build compiles, but for the generated ones.
+
+Usage: tidy.py BUILD JOBS [NAME OF THE ONLY FOLDERS TO CHECK]
+"""
 
 import json
 import subprocess
@@ -17,6 +20,7 @@ def check(file: Path) -> bool:
 
 
 files = {Path(entry["file"]).resolve() for entry in json.loads((build / "compile_commands.json").read_text())}
+files = {file for file in files if sys.argv[3:] in ([], [file.parent.name])}
 with ThreadPoolExecutor(int(sys.argv[2])) as pool:
     passed = list(pool.map(check, sorted(file for file in files if file.suffix == ".c" and build not in file.parents)))
 print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")

@@ -7,6 +7,7 @@
 
 typedef struct objc_object *Id;
 typedef struct objc_selector *Selector;
+typedef struct AutoreleasePool *Pool;
 
 /* MTLSize or MTLOrigin, and NSRange. */
 typedef struct Triple {
@@ -124,8 +125,8 @@ enum {
   X(sel_registerName, Selector, const char *)                                                                          \
   X(objc_retain, Id, Id)                                                                                               \
   X(objc_release, void, Id)                                                                                            \
-  X(objc_autoreleasePoolPush, void *, void)                                                                            \
-  X(objc_autoreleasePoolPop, void, void *)
+  X(objc_autoreleasePoolPush, Pool, void)                                                                              \
+  X(objc_autoreleasePoolPop, void, Pool)
 
 /* Each `send` is objc_msgSend, under the type of its method, as Apple's calling conventions demand. */
 #define DECLARE_MESSAGE(name, text, Result, ...)                                                                       \
@@ -145,11 +146,9 @@ extern struct Metal {
 /* A message to nil does nothing, and yields zero. */
 #define SEND(object, name, ...) metal.name.send(object, metal.name.selector, ##__VA_ARGS__)
 
-/* The caller's thread may have no pool, so whatever sends messages starts with one. It lasts to the end of the block.
- */
-#define AUTORELEASE_POOL                                                                                               \
-  __attribute__((cleanup(pop_pool), unused)) void *autorelease_pool = metal.objc_autoreleasePoolPush()
-static inline void pop_pool(void **pool) { metal.objc_autoreleasePoolPop(*pool); }
+/* The caller's thread may have no pool, so a block that sends messages starts with one. */
+#define AUTORELEASE_POOL __attribute__((cleanup(pop_pool), unused)) Pool pool_ = metal.objc_autoreleasePoolPush()
+static inline void pop_pool(Pool *pool) { metal.objc_autoreleasePoolPop(*pool); }
 
 /* A variable that releases its object at the end of the block. */
 #define OWNED __attribute__((cleanup(release_owned))) Id

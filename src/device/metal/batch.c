@@ -109,6 +109,7 @@ typedef struct Encoder {
   Flight *flight;
   Id compute, blit; /* one at most is open */
   const Pipeline *pipeline;
+  uint32_t first_group[4]; /* as bound; a uint3 has the size of four */
 } Encoder;
 
 static void end_encoder(Encoder *e) {
@@ -127,6 +128,7 @@ static ingot_status begin_compute(Encoder *e) {
   if (e->flight->resident_count)
     SEND(e->compute, use_resources, e->flight->resident, e->flight->resident_count,
          MTLResourceUsageRead | MTLResourceUsageWrite);
+  SEND(e->compute, set_bytes, e->first_group, sizeof e->first_group, FIRST_GROUP_INDEX);
   return INGOT_OK;
 }
 
@@ -142,8 +144,12 @@ static ingot_status dispatch(Encoder *e, const Operation *operation) {
   TRY(begin_compute(e));
   if (e->pipeline != operation->pipeline) SEND(e->compute, set_pipeline, operation->pipeline->state);
   e->pipeline = operation->pipeline;
+  if (memcmp(e->first_group, operation->first_group, sizeof operation->first_group)) {
+    memcpy(e->first_group, operation->first_group, sizeof operation->first_group);
+    SEND(e->compute, set_bytes, e->first_group, sizeof e->first_group, FIRST_GROUP_INDEX);
+  }
   const ingot_kernel_info *info = operation->pipeline->info;
-  uint32_t sizes[SIZES_INDEX], buffers = 0, textures = 0;
+  uint32_t sizes[MAX_BUFFERS], buffers = 0, textures = 0;
   for (uint32_t i = 0; i < info->binding_count; i++) {
     const Resource *resource = &operation->resources[i];
     if (is_buffer(&info->parameters[i])) {

@@ -30,9 +30,10 @@ static const Adapter common = {
              .binding_alignment = 256},
     .backend = &metal_backend,
     .spirv_minor = 6,
+    .offsets_groups = true,
     .max_uniform_bytes = 64 << 10,
-    .max_bindings = {[INGOT_PARAMETER_BUFFER] = SIZES_INDEX - 5,
-                     [INGOT_PARAMETER_UNIFORM] = 5,
+    .max_bindings = {[INGOT_PARAMETER_BUFFER] = MAX_BUFFERS - 4,
+                     [INGOT_PARAMETER_UNIFORM] = 4,
                      [INGOT_PARAMETER_IMAGE] = 8,
                      [INGOT_PARAMETER_SAMPLER] = 16,
                      [INGOT_PARAMETER_TEXTURE] = MAX_BINDINGS}};

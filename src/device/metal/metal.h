@@ -8,9 +8,9 @@
 
 #include <pthread.h>
 
-/* A kernel's buffers are numbered from 0 in the order of their bindings, and so are its textures. The last two of
- * Metal's 31 places for buffers hold their sizes and the push constants. */
-enum { SIZES_INDEX = 29, CONSTANTS_INDEX = 30 };
+/* A kernel's buffers are numbered from 0 in the order of their bindings, and so are its textures. The last three of
+ * Metal's 31 places for buffers hold the id of the first workgroup, the buffers' sizes and the push constants. */
+enum { MAX_BUFFERS = 28, FIRST_GROUP_INDEX = MAX_BUFFERS, SIZES_INDEX, CONSTANTS_INDEX };
 static inline bool is_buffer(const ingot_parameter *parameter) { return parameter->kind <= INGOT_PARAMETER_UNIFORM; }
 
 /* Of simdgroup_matrix on Apple's GPUs. */

@@ -110,9 +110,7 @@ static bool replace(Rewriter *r, const uint32_t *at) {
   case SpvOpMemberName: return true;
   case SpvOpDecorate: return word(r, at, 2) == SpvDecorationSpecId;
   case SpvOpCapability:
-    if (word(r, at, 1) == SpvCapabilityAtomicFloat32AddEXT)
-      arena_fail(r->arena, INGOT_ERROR_UNSUPPORTED, "it uses atomics on floats, which Ingot does not offer on Metal");
-    if (at[1] == CAPABILITY_FRAGMENTS && !r->uint_type) declare_stubs(r);
+    if (word(r, at, 1) == CAPABILITY_FRAGMENTS && !r->uint_type) declare_stubs(r);
     return false;
   case SpvOpTypeFloat: r->definitions[id_at(r, at, 1)] = at; return false;
   case SpvOpConstant:

@@ -9,18 +9,24 @@
 #include <string.h>
 
 /* Raise this with any change to what this file or rewrite.c produces: translations are cached. */
-enum { REVISION = 1 };
+enum { REVISION = 2 };
 
-/* Replacements of equal length in the output. */
+/* Replacements in the output. */
 static const char *const mends[][2] = {
     /* Older versions take an atomic's address space from the variable that holds its address. Neither of these spaces
      * can have atomics, so the mend is safe in any version. */
     {"(thread atomic_", "(device atomic_"},
-    {"(constant atomic_", "(device   atomic_"},
+    {"(constant atomic_", "(device atomic_"},
+    /* Metal defines grid_origin only for kernels that fetch attributes. */
+    {"uint3 spvDispatchBase [[grid_origin]]", "constant uint3& spvDispatchBase [[buffer(28)]]"},
     /* The stubs of rewrite.c make way for fragment.metal. */
     {"void fragment_", "void replaced_"},
     {"uint fragment_", "uint replaced_"},
 };
+_Static_assert(FIRST_GROUP_INDEX == 28, "a mend spells the index out");
+
+/* Signs of what would compile and be wrong: an instruction that was skipped, and a mend that no longer fits. */
+static const char *const flaws[] = {"unimplemented op", "unimplemented ext op", "[[grid_origin]]"};
 
 typedef struct Translation {
   Arena arena;
@@ -55,6 +61,14 @@ static void place_bindings(Translation *t, spvc_compiler compiler) {
   }
 }
 
+static const char *replace_all(Arena *arena, const char *source, const char *old, const char *replacement) {
+  Text text = {.arena = arena};
+  for (const char *found; (found = strstr(source, old)); source = found + strlen(old))
+    text_format(&text, "%.*s%s", (int)(found - source), source, replacement);
+  text_add(&text, source);
+  return text.data;
+}
+
 static void translate(void *translation) {
   Translation *t = translation;
   Words spirv = metal_rewrite(&t->arena, t->program);
@@ -70,21 +84,19 @@ static void translate(void *translation) {
   check(t, spvc_compiler_create_compiler_options(compiler, &options));
   check(t, spvc_compiler_options_set_uint(options, SPVC_COMPILER_OPTION_MSL_VERSION, SPVC_MAKE_MSL_VERSION(3, 0, 0)));
   check(t, spvc_compiler_options_set_uint(options, SPVC_COMPILER_OPTION_MSL_BUFFER_SIZE_BUFFER_INDEX, SIZES_INDEX));
+  check(t, spvc_compiler_options_set_bool(options, SPVC_COMPILER_OPTION_MSL_DISPATCH_BASE, true));
   check(t, spvc_compiler_install_compiler_options(compiler, options));
   place_bindings(t, compiler);
   check(t, spvc_compiler_compile(compiler, &output));
-  /* It skips an instruction that it does not know, with only a comment to show for it. */
-  const char *skipped = strstr(output, "// unimplemented");
-  if (skipped)
-    arena_fail(&t->arena, INGOT_ERROR_UNSUPPORTED, "SPIRV-Cross cannot translate it for Metal: %.*s",
-               (int)strcspn(skipped + 3, "\n"), skipped + 3);
-
+  for (size_t i = 0; i < COUNT_OF(mends); i++) output = replace_all(&t->arena, output, mends[i][0], mends[i][1]);
+  for (size_t i = 0; i < COUNT_OF(flaws); i++) {
+    const char *flaw = strstr(output, flaws[i]);
+    if (flaw)
+      arena_fail(&t->arena, INGOT_ERROR_UNSUPPORTED, "SPIRV-Cross cannot translate it for Metal: %.*s",
+                 (int)strcspn(flaw, "\n"), flaw);
+  }
   Text text = {.arena = &t->arena};
-  if (strstr(output, "fragment_")) text_add(&text, fragment_metal);
-  size_t start = text.length;
-  text_add(&text, output);
-  for (size_t i = 0; i < COUNT_OF(mends); i++)
-    for (char *at = text.data + start; (at = strstr(at, mends[i][0]));) memcpy(at, mends[i][1], strlen(mends[i][1]));
+  text_format(&text, "%s%s", strstr(output, "fragment_") ? fragment_metal : "", output);
   arena_check(&t->arena, blob_allocate(t->msl, text.length + 1));
   memcpy(t->msl->data, text.data, text.length);
 }

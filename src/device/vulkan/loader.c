@@ -66,6 +66,10 @@ static ingot_status listen_to_layers(void) {
 
 ingot_status vulkan_start(void) {
   void *library = dlopen(LOADER, RTLD_NOW | RTLD_LOCAL);
+#ifdef __APPLE__
+  /* Homebrew's folder on arm64 is not one that the system searches. */
+  if (!library) library = dlopen("/opt/homebrew/lib/" LOADER, RTLD_NOW | RTLD_LOCAL);
+#endif
   if (library) *(void **)&vk.GetInstanceProcAddr = dlsym(library, "vkGetInstanceProcAddr");
   if (!library || !vk.GetInstanceProcAddr)
     return fail(INGOT_ERROR_NO_DEVICE, "the Vulkan loader cannot be opened: %s", dlerror());
