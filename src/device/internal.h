@@ -163,7 +163,8 @@ typedef struct Queue {
   pthread_mutex_t lock;
   _Atomic uint64_t submitted, reached, retired; /* tickets */
   atomic_size_t staged_bytes;                   /* in the running sequences */
-  atomic_bool lost;
+  atomic_bool loss_noted, lost;                 /* set before and after `loss` is written */
+  char loss[1024];
   ingot_sequence *running[MAX_RUNNING]; /* by ticket */
   ingot_sequence *spare;
   size_t spare_count;

@@ -3,20 +3,25 @@
 #include "device/internal.h"
 
 #include <math.h>
+#include <stdio.h>
 
 enum { MAX_STAGED_BYTES = 8 << 20, DRAIN_ATTEMPTS = 8 };
 
 /* Waking from a sleep costs several microseconds, which matter only to short work. */
 static const double spin_seconds = 2e-3;
 
-static ingot_status fail_lost(void) {
-  return fail(INGOT_ERROR_DEVICE_LOST, "the device was lost; release it and open it again");
+static ingot_status fail_lost(const char *cause) {
+  return fail(INGOT_ERROR_DEVICE_LOST, "the device was lost (%s); release it and open it again", cause);
 }
 
+/* The cause is kept, since the first to learn of it may be a call that only looks, and reports nothing. */
 static ingot_status note_loss(Queue *queue, ingot_status status) {
   if (status != INGOT_ERROR_DEVICE_LOST) return status;
-  queue->lost = true;
-  return fail(status, "the device was lost (%s); release it and open it again", ingot_last_error());
+  if (!atomic_exchange(&queue->loss_noted, true)) {
+    snprintf(queue->loss, sizeof queue->loss, "%s", ingot_last_error());
+    queue->lost = true;
+  }
+  return fail_lost(ingot_last_error());
 }
 
 static void note_reached(Queue *queue, uint64_t ticket) {
@@ -58,7 +63,7 @@ static ingot_status reach(ingot_device *device, uint64_t ticket, double seconds)
 
 ingot_status queue_wait(ingot_device *device, uint64_t ticket, double seconds) {
   Queue *queue = &device->queue;
-  if (queue->lost) return fail_lost();
+  if (queue->lost) return fail_lost(queue->loss);
   if (queue->reached < ticket) {
     ingot_status status = note_loss(queue, reach(device, ticket, seconds));
     if (status && status != INGOT_TIMEOUT) return status;
@@ -81,7 +86,7 @@ void queue_drain(ingot_device *device) {
   /* Even a lost device ends a wait in finite time, and only then may its memory be freed. */
   for (int failures = 0; queue->reached < ticket && note_loss(queue, BACKEND(device, wait, ticket, UINT64_MAX));)
     if (++failures == DRAIN_ATTEMPTS) {
-      queue->lost = true;
+      note_loss(queue, INGOT_ERROR_DEVICE_LOST);
       break;
     }
   note_reached(queue, ticket);
@@ -100,8 +105,8 @@ ingot_status queue_submit(ingot_sequence *sequence, size_t batch, uint64_t *tick
     pthread_mutex_lock(&queue->lock);
   }
   uint64_t next = queue->submitted + 1;
-  ingot_status status =
-      queue->lost ? fail_lost() : note_loss(queue, BACKEND(device, submit, sequence->batches.at[batch], next));
+  ingot_status status = queue->lost ? fail_lost(queue->loss)
+                                    : note_loss(queue, BACKEND(device, submit, sequence->batches.at[batch], next));
   if (!status) {
     queue->running[next % MAX_RUNNING] = object_retain(&sequence->object);
     queue->staged_bytes += sequence->staged_bytes;
