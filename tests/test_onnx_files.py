@@ -29,8 +29,7 @@ def assert_adds(session, weights=W):
 
 
 def test_the_declared_fields_are_onnxs(root):
-    types = {"Model": onnx.ModelProto, "Graph": onnx.GraphProto, "Attribute": onnx.AttributeProto}
-    known = {name: message.DESCRIPTOR for name, message in types.items()}
+    known = {"Model": onnx.ModelProto.DESCRIPTOR}
     text = (root / "src/onnx/onnx.proto").read_text()
     messages = dict(re.findall(r"message (\w+) \{(.*?)\}", text, re.DOTALL))
     pending, checked = list(known), set()
@@ -43,7 +42,7 @@ def test_the_declared_fields_are_onnxs(root):
                 known[kind] = field.message_type
                 pending.append(kind)
             elif kind not in messages:
-                same_wire = {"int32": ["ENUM"], "string": ["BYTES"], "bytes": ["MESSAGE"]}.get(kind, [])
+                same_wire = {"int32": ["ENUM"], "string": ["BYTES"]}.get(kind, [])
                 assert field.type in [getattr(FieldDescriptor, f"TYPE_{t}") for t in [kind.upper(), *same_wire]], name
     assert checked == set(messages)
 

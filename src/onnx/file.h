@@ -4,7 +4,7 @@
 
 #include "base/arena.h"
 
-/* All zeros is nothing mapped. */
+/* Bytes in memory; all zeros is none. */
 typedef struct Mapping {
   const unsigned char *data;
   size_t size;

@@ -64,8 +64,7 @@ static void run_body(Lowering *l, Closure graph, const OnnxValue *inputs) {
   const Step *outer_step = l->step;
   Call call = {l->g, l->model, .frame = frame, .opset = frame->function->opset, .body = body, .outer = l->call};
   call.depth = l->call ? l->call->depth + 1 : 1;
-  if (call.depth > MAX_NESTING)
-    call_refuse(&call, "graphs and functions nest over %d deep, which is the limit", MAX_NESTING);
+  if (call.depth > MAX_NESTING) refuse_nesting(l->g->arena);
   count_steps(&call, 1);
 
   for (size_t i = 0; i < body->inputs.count; i++) frame->values[body->inputs.at[i]] = inputs[i];

@@ -109,10 +109,7 @@ static Slots resolve_all(Reader *r, Scope *scope, char *const *names, size_t cou
   return slots;
 }
 
-static const Body *read_nested(Reader *r, Scope *scope, IngotPb__Attribute *attribute) {
-  const IngotPb__Graph *graph = reader_unpack(r, &ingot_pb__graph__descriptor, attribute->g.data, attribute->g.len);
-  if (!graph) reader_fail(r, "the graph in the attribute '%s' is damaged", attribute->name);
-  reader_discard(&attribute->g);
+static const Body *read_nested(Reader *r, Scope *scope, const IngotPb__Graph *graph) {
   Body *body = NEW(r->arena, Body, 1);
   body->ports = reader_ports(r, graph->output, graph->n_output);
   read_graph(r, &(Scope){scope, scope->function}, graph, body);
@@ -125,8 +122,8 @@ static Attribute read_attribute(Reader *r, Scope *scope, IngotPb__Attribute *a) 
     out.reference = arena_string(r->arena, a->ref_attr_name);
   } else if (a->t || a->sparse_tensor) {
     out.tensor = weight_declare(r, a->t, a->sparse_tensor);
-  } else if (a->has_g) {
-    out.graph = read_nested(r, scope, a);
+  } else if (a->g) {
+    out.graph = read_nested(r, scope, a->g);
   } else if (a->type == ONE_FLOAT || a->type == FLOATS) {
     if (a->type == FLOATS) out.count = a->n_floats;
     out.floats = arena_copy(r->arena, a->type == FLOATS ? a->floats : &a->f, out.count * sizeof(float));
@@ -232,8 +229,7 @@ static void sort_steps(Reader *r, Unsorted *nodes, size_t count, Body *body) {
 }
 
 static void read_nodes(Reader *r, Scope *scope, IngotPb__Node *const *nodes, size_t count, Body *body) {
-  if (++r->depth > MAX_NESTING)
-    reader_refuse(r, "graphs and functions nest over %d deep, which is the limit", MAX_NESTING);
+  if (++r->depth > MAX_NESTING) refuse_nesting(r->arena);
   Unsorted *unsorted = NEW(&r->scratch, Unsorted, count);
   for (size_t i = 0; i < count; i++) define_outputs(r, scope, nodes[i], i, &unsorted[i]);
   for (size_t i = 0; i < count; i++)
@@ -275,7 +271,7 @@ static const Function *read_function(Reader *r, Callee *callee) {
   Function *function = NEW(r->arena, Function, 1);
   Scope scope = open_function(r, function, read_opset(r, f->opset_import, f->n_opset_import, r->model->main.opset));
   for (size_t i = 0; i < f->n_attribute_proto; i++)
-    if (f->attribute_proto[i]->has_g) reader_refuse(r, "the function '%s' has a graph as a default", f->name);
+    if (f->attribute_proto[i]->g) reader_refuse(r, "the function '%s' has a graph as a default", f->name);
   function->defaults = read_attributes(r, &scope, f->attribute_proto, f->n_attribute_proto);
   function->body.inputs = define_inputs(r, &scope, f->input, f->n_input);
   read_nodes(r, &scope, f->node, f->n_node, &function->body);

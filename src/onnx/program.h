@@ -10,6 +10,9 @@ enum {
   MAX_STEPS = 1 << 20 /* nodes lowered, with calls inlined and loops unrolled */
 };
 
+#define refuse_nesting(arena)                                                                                          \
+  arena_fail(arena, INGOT_ERROR_UNSUPPORTED, "graphs and functions nest over %d deep, which is the limit", MAX_NESTING)
+
 /* The place of a value. The main graph and each function number their own, nested graphs included. */
 typedef uint32_t Slot;
 enum { SLOT_OMITTED_INPUT, SLOT_OMITTED_OUTPUT, FIRST_SLOT };

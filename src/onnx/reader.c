@@ -7,40 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Two bytes of a file can ask the parser for hundreds, so it gets this much, and eight times the file's size. */
-enum { PARSER_BYTES = 256 << 20, PARSER_GROWTH = 8 };
-
-static void *parser_alloc(void *reader, size_t size) {
-  Reader *r = reader;
-  if (size > r->parser_budget) {
-    r->parser_status = fail(INGOT_ERROR_MODEL, "the file needs far more memory to parse than a model of its size");
-    return NULL;
-  }
-  r->parser_budget -= size;
-  void *memory = malloc(MAX(size, 1));
-  if (!memory) r->parser_status = fail_memory(size);
-  return memory;
-}
-
-static void parser_free(void *reader, void *memory) {
-  (void)reader;
-  free(memory);
-}
-
-void *reader_unpack(Reader *r, const ProtobufCMessageDescriptor *descriptor, const void *data, size_t size) {
-  if (size > INT32_MAX) return NULL; /* protobuf's own limit */
-  r->parser_budget += r->messages.count ? size : PARSER_BYTES + PARSER_GROWTH * size;
-  ProtobufCMessage **message = PUSH(&r->scratch, r->messages);
-  *message = protobuf_c_message_unpack(descriptor, &r->allocator, size, data);
-  arena_check(r->arena, r->parser_status);
-  return *message;
-}
-
-void reader_discard(ProtobufCBinaryData *bytes) {
-  free(bytes->data);
-  *bytes = (ProtobufCBinaryData){0};
-}
-
 typedef struct Job {
   Reader reader;
   void (*body)(Reader *r);
@@ -59,10 +25,10 @@ static void run_with_scratch(void *context) {
 ingot_status reader_run(const OnnxSource *source, OnnxModel *model, void (*body)(Reader *r)) {
   Job job = {{.source = source, .model = model, .arena = &model->arena}, body};
   Reader *r = &job.reader;
-  r->allocator = (ProtobufCAllocator){parser_alloc, parser_free, r};
+  if (!source->path) r->file = (Mapping){source->data, source->size};
   ingot_status status = arena_try(&r->scratch, run_with_scratch, &job);
-  for (size_t i = 0; i < r->messages.count; i++) protobuf_c_message_free_unpacked(r->messages.at[i], &r->allocator);
-  mapping_close(&r->mapping);
+  if (source->path) mapping_close(&r->file);
+  mapping_close(&r->external);
   arena_free(&r->scratch);
   return status;
 }
@@ -77,13 +43,11 @@ void reader_check_type(Reader *r, const char *name, ingot_type type) {
 
 static ingot_port read_port(Reader *r, const IngotPb__Port *port) {
   ingot_port out = {.name = arena_string(r->arena, port->name), .rank = -1};
-  if (!port->type) return out;
-  const IngotPb__PresentType *present = port->type->optional_type ? port->type->optional_type->elem_type : NULL;
-  const IngotPb__SequenceType *sequence = present ? present->sequence_type : port->type->sequence_type;
-  const IngotPb__TensorType *tensor = present ? present->tensor_type : port->type->tensor_type;
-  if (sequence && sequence->elem_type) tensor = sequence->elem_type->tensor_type;
-  out.is_optional = present;
-  out.is_sequence = sequence;
+
+  const IngotPb__Type *type = port->type;
+  if ((out.is_optional = type && type->optional_type)) type = type->optional_type->elem_type;
+  if ((out.is_sequence = type && type->sequence_type)) type = type->sequence_type->elem_type;
+  const IngotPb__TensorType *tensor = type ? type->tensor_type : NULL;
   if (!tensor) return out;
   out.type = (ingot_type)tensor->elem_type;
   if (!tensor->shape) return out;
@@ -163,15 +127,13 @@ static void refuse_unsupported(Reader *r) {
 
 static const IngotPb__Model *parse(Reader *r) {
   const char *path = r->source->path;
-  if (path) arena_check(r->arena, mapping_open(path, &r->mapping));
-  Mapping bytes = path ? r->mapping : (Mapping){r->source->data, r->source->size};
-  const IngotPb__Model *file = reader_unpack(r, &ingot_pb__model__descriptor, bytes.data, bytes.size);
+  if (path) arena_check(r->arena, mapping_open(path, &r->file));
+  const IngotPb__Model *file = parse_file(r, &ingot_pb__model__descriptor);
   if (!file || !file->graph) {
-    const char *format = foreign_format(bytes.data, bytes.size);
+    const char *format = foreign_format(r->file.data, r->file.size);
     reader_fail(r, "%s is not an ONNX model: it is %s", path ? path : "the data",
                 format ? format : "truncated, damaged or in another format");
   }
-  mapping_close(&r->mapping);
   return file;
 }
 

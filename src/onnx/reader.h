@@ -16,14 +16,9 @@ typedef struct PendingWeight {
 typedef struct Reader {
   const OnnxSource *source;
   OnnxModel *model;
-  Arena *arena;  /* the model's */
-  Arena scratch; /* until the load ends */
-  Mapping mapping;
-
-  LIST(ProtobufCMessage *) messages; /* to free */
-  ProtobufCAllocator allocator;
-  size_t parser_budget;
-  ingot_status parser_status;
+  Arena *arena;           /* the model's */
+  Arena scratch;          /* until the load ends */
+  Mapping file, external; /* the latter is that of the latest tensor */
 
   Table callees; /* by qualified name */
   LIST(ingot_operator_use) uses;
@@ -37,11 +32,11 @@ typedef struct Reader {
 /* Calls `body` with a new reader, and frees all but `model` afterwards. */
 ingot_status reader_run(const OnnxSource *source, OnnxModel *model, void (*body)(Reader *r));
 
-/* The message, which lives as long as the reader; NULL if the bytes are not one. */
-void *reader_unpack(Reader *r, const ProtobufCMessageDescriptor *descriptor, const void *data, size_t size);
+/* The reader's file as that message, in its scratch memory; NULL if it is not one. */
+void *parse_file(Reader *r, const ProtobufCMessageDescriptor *message);
 
-/* Frees a large field of a message early. */
-void reader_discard(ProtobufCBinaryData *bytes);
+/* The raw contents of a parsed tensor, which lie in the file. */
+Mapping parsed_contents(const Reader *r, const IngotPb__Tensor *tensor);
 
 const ingot_port *reader_ports(Reader *r, IngotPb__Port *const *ports, size_t count);
 

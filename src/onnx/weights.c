@@ -48,23 +48,23 @@ static const void *external_contents(Reader *r, const IngotPb__Tensor *tensor, s
   if (!*location || *end || (length && length != size))
     reader_fail(r, "the external data of '%s' has a wrong location, offset or length", tensor->name);
   const char *path = external_path(&r->scratch, data_folder(r, tensor->name), location);
-  mapping_close(&r->mapping);
-  arena_check(r->arena, mapping_open(path, &r->mapping));
-  if (offset <= r->mapping.size && size <= r->mapping.size - offset) return r->mapping.data + offset;
-  const char *format = foreign_format(r->mapping.data, r->mapping.size);
+  mapping_close(&r->external);
+  arena_check(r->arena, mapping_open(path, &r->external));
+  if (offset <= r->external.size && size <= r->external.size - offset) return r->external.data + offset;
+  const char *format = foreign_format(r->external.data, r->external.size);
   reader_fail(r, "the external data '%s' ends before the tensor '%s' does: it is %s", location, tensor->name,
               format ? format : "truncated");
 }
 
 /* Keeps the low `width` bytes of each number, in place. */
-static ProtobufCBinaryData narrow(void *numbers, size_t count, size_t stride, size_t width) {
+static Mapping narrow(void *numbers, size_t count, size_t stride, size_t width) {
   uint8_t *data = numbers;
   for (size_t i = 1; width < stride && i < count; i++) memcpy(data + i * width, data + i * stride, width);
-  return (ProtobufCBinaryData){count * width, data};
+  return (Mapping){data, count * width};
 }
 
 /* In the typed fields, each number holds one element, or one byte of packed ones. */
-static ProtobufCBinaryData typed_contents(IngotPb__Tensor *t) {
+static Mapping typed_contents(IngotPb__Tensor *t) {
   size_t width = type_bytes((ingot_type)t->data_type, 1);
   switch (t->data_type) {
   case INGOT_FLOAT32: return narrow(t->float_data, t->n_float_data, sizeof(float), width);
@@ -83,9 +83,10 @@ static const void *dense_contents(Reader *r, IngotPb__Tensor *tensor) {
   size_t size = weight_bytes(&header);
   if (!size) return "";
   if (tensor->data_location == LOCATION_EXTERNAL) return external_contents(r, tensor, size);
-  ProtobufCBinaryData bytes = tensor->raw_data.len ? tensor->raw_data : typed_contents(tensor);
-  if (bytes.len != size)
-    reader_fail(r, "'%s' holds %zu bytes, and its type and shape need %zu", tensor->name, bytes.len, size);
+  Mapping bytes = parsed_contents(r, tensor);
+  if (!bytes.size) bytes = typed_contents(tensor);
+  if (bytes.size != size)
+    reader_fail(r, "'%s' holds %zu bytes, and its type and shape need %zu", tensor->name, bytes.size, size);
   return bytes.data;
 }
 
@@ -145,12 +146,11 @@ void weights_load(Reader *r) {
     if (!p->dense && (sparse_bytes += weight_bytes(p->weight)) > MAX_SPARSE_BYTES)
       reader_refuse(r, "the sparse tensors take over %d MiB when dense, which is the limit", MAX_SPARSE_BYTES >> 20);
     keep_contents(r, p->weight, p->dense ? dense_contents(r, p->dense) : sparse_contents(r, p->sparse, p->weight));
-    if (p->dense) reader_discard(&p->dense->raw_data);
   }
 }
 
 static void decode(Reader *r) {
-  IngotPb__Tensor *tensor = reader_unpack(r, &ingot_pb__tensor__descriptor, r->source->data, r->source->size);
+  IngotPb__Tensor *tensor = parse_file(r, &ingot_pb__tensor__descriptor);
   if (!tensor || !tensor->data_type) reader_fail(r, "the data is not a serialised ONNX tensor");
   Weight header = dense_header(r, tensor);
   const void *contents = dense_contents(r, tensor);
