@@ -79,6 +79,11 @@ def test_special_operands(name, attributes, function, dtype):
     assert_accurate(run(name, a, b, opset=28, **attributes), function(a, b), ulps=100)
 
 
+def test_division_is_correctly_rounded():
+    a, b = real(10000), real(10000, seed=1)
+    np.testing.assert_array_equal(run("Div", a, b), a / b)
+
+
 def test_whole_quotients_remainders_and_powers_are_exact():
     a, b = (grid.astype(np.float32) for grid in np.meshgrid(np.arange(-100, 100), np.arange(1, 100)))
     np.testing.assert_array_equal(run("Div", a * b, b), a)

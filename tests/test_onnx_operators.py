@@ -185,7 +185,6 @@ EDGES = [
     case("Slice", CUBE, ints(2**63 - 1, -100), ints(-(2**63), 2**63 - 1), ints(2, 1), ints(-2, 3)),
     case("Slice", CUBE, ints(3), ints(1)),
     case("Slice", CUBE, ints(-1), ints(2**63 - 1), ints(1), ints(-1)),
-    case("Range", np.int64(2**62), np.int64(2**62 + 7), np.int64(2)),
     case("Pad", CUBE, ints(7, -1, 9, 2), None, ints(1, -1), mode="edge"),
     case("Pad", CUBE, ints(3, 0, 2, 5), None, ints(1, -1), mode="wrap"),
     case("Expand", np.float32(2), ints()),
@@ -203,6 +202,10 @@ def test_agrees_with_onnx_runtime(model, feed):
 
 def test_operands_before_opset_7_broadcast_from_an_axis():
     assert_close(run("Sub", CUBE, real(4), broadcast=1, axis=1, opset=6), CUBE - real(4)[:, None])
+
+
+def test_a_range_of_large_integers_is_exact():
+    assert_close(run("Range", *np.int64([2**62, 2**62 + 7, 2])), 2**62 + np.int64([0, 2, 4, 6]))
 
 
 def test_group_normalization_18_scales_whole_groups():

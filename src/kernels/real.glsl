@@ -24,18 +24,23 @@ Real op_at_least(Real a, Real number) { return a < number ? number : a; }
 
 #if REAL_BITS == 32
 float op_round(float a) { return roundEven(a); }
+float high_half(float a) { return uintBitsToFloat(floatBitsToUint(a) & ~0xfffu); }
 #else
 // Lavapipe's roundEven leaves a double above 2^24 as it is.
 double op_round(double a) {
   double low = floor(a), rest = a - low;
   return rest > 0.5 || (rest == 0.5 && low != 2.0 * floor(low / 2.0)) ? ceil(a) : low;
 }
+
+double high_half(double a) { return packDouble2x32(unpackDouble2x32(a) & uvec2(~0x7ffffffu, ~0u)); }
 #endif
 
-// A GPU's division may be some ulps off, so that 6 / 3 is not 2. One step of refinement mends that.
+// A GPU's division may be some ulps off, so that 6 / 3 is not 2 and quantisation picks another step. The remainder
+// mends that. It is summed from products of halves, which are exact, since fma need not be fused.
 Real op_div(Real a, Real b) {
-  precise Real q = a / b, step = fma(-b, q, a) / b;
-  return !EXACT_DIVISION && abs(step) < abs(q) ? q + step : q;
+  precise Real q = a / b, b_high = high_half(b), q_high = high_half(q), b_low = b - b_high, q_low = q - q_high;
+  precise Real step = (a - b_high * q_high - b_high * q_low - b_low * q_high - b_low * q_low) / b;
+  return !EXACT_DIVISION && abs(step) < 1e-6 * abs(q) ? q + step : q;
 }
 
 #define SATURATE(T, low, high)                                                                                         \
