@@ -2,8 +2,6 @@
  * index it, and then either joins such a kernel or starts one of its own. */
 #include "graph/passes.h"
 
-#include <stdlib.h>
-
 enum { MAX_INLINE_DEPTH = 64, MAX_GROUP_SIZE = 160, MAX_PROLOGUE = 3, NARROW_PRODUCT = 320, FEW_ROWS = 8 };
 
 /* An access is a hash of the way from a kernel's own flat index to a node's. */
@@ -127,10 +125,9 @@ static void want_inputs(const Node *node, const Demand *own) {
       demand.access = demand.access == SAME_INDEX ? edge : hash_number(demand.access, (int64_t)edge);
     bool roams = node->kind > NODE_REDUCE || (node->kind == NODE_TAKE && !i);
     demand.repeated |= roams ? !expands_in_passing(node, i) : reads_twice(x);
-    demand.operand =
-        !reads_twice(x) && (node->kind == NODE_MATMUL ? !i && node->u.product.n <= NARROW_PRODUCT &&
-                                                            node->u.product.tiling.taps == 1 && !getenv("X_NOPRO")
-                                                      : own->operand && direct);
+    demand.operand = !reads_twice(x) && (node->kind == NODE_MATMUL ? !i && node->u.product.n <= NARROW_PRODUCT &&
+                                                                         node->u.product.tiling.taps == 1
+                                                                   : own->operand && direct);
     demand.folded |= node->kind == NODE_FOLD;
     want(x->node, &demand);
   }

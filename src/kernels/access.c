@@ -97,16 +97,14 @@ static Reg component(Emitter *e, const char *vector, int span, ingot_type format
 
 static const char *load_vector(Emitter *e, const char *base, Index at, Guard guard, int bits, int length) {
   int span = bits * length;
-  const char *type = vector_type(span), *early = NULL;
-  if (e->early.phase && (!e->early.fixed_only || (!guard && index_is_fixed(at))))
-    early = arena_format(e->arena, "early%d", e->early.next++);
-  if (early && e->early.phase == EARLY_USE) return early;
-  if (!early && e->early.phase == EARLY_FETCH) return arena_format(e->arena, "%s(0)", type);
+  const char *type = vector_type(span);
+  const char *early = e->early.phase ? arena_format(e->arena, "early%d[item]", e->early.next++) : NULL;
+  if (e->early.phase == EARLY_USE) return early;
   const char *address = address_text(e, base, at, bits, length);
   const char *vector = guard ? emit_let(e, type, "%s ? load%d(%s) : %s(0)", guard, span, address, type)
                              : emit_let(e, type, "load%d(%s)", span, address);
   if (!early) return vector;
-  text_format(&e->kernel->globals, "%s %s;\n", type, early);
+  text_format(&e->kernel->globals, "%s early%d[ITEMS];\n", type, e->early.next - 1);
   emit_line(e, "  %s = %s;", early, vector);
   return early;
 }

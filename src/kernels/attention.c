@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { FEW_QUERIES = 4 };
+enum { FEW_QUERIES = 4, MAX_HELD = 352 /* values for each query in a team's registers */ };
 
 typedef struct Layout {
   bool matrix;
@@ -31,19 +31,21 @@ static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) 
   bool half = type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && target->fp16);
   if (!half || !f.m || f.n != f.k || a->m <= (target->generic ? 1 : FEW_QUERIES) || target_is_scalar(target))
     return false;
-  /* From the layout for the most work to that for the least: rows, teams along m and n, and fragments of keys. */
-  static const int options[][4] = {{2, 4, 1, 4}, {1, 4, 1, 4}, {1, 2, 4, 8}, {1, 1, 4, 8}, {1, 2, 1, 2}, {1, 1, 1, 1},
-                                   {2, 8, 1, 4}, {2, 4, 1, 2}, {1, 8, 1, 4}, {1, 8, 1, 8}, {1, 4, 1, 8}, {1, 4, 2, 8},
-                                   {1, 4, 2, 4}, {2, 2, 2, 8}, {2, 4, 2, 8}, {1, 2, 2, 8}, {1, 2, 2, 4}, {1, 1, 8, 8},
-                                   {2, 2, 4, 8}, {1, 3, 2, 8}, {1, 6, 1, 4}, {2, 3, 2, 8}, {2, 8, 1, 2}, {1, 1, 4, 4}};
-  int64_t work = a->batch * ceil_div(a->m, f.m) / target->device->compute_units;
-  size_t first = target->pick ? (size_t)abs(target->pick) % COUNT_OF(options) : work >= 16 ? 0 : work >= 4 ? 1 : 2;
-  for (size_t i = first; i < first + COUNT_OF(options); i++) {
-    const int *option = options[i % COUNT_OF(options)];
+  /* Rows of fragments, teams along m and n, and fragments of keys. Each falls back on those after it. */
+  static const int options[][4] = {{2, 4, 1, 2}, {1, 8, 1, 8}, {1, 1, 4, 8}, {1, 2, 2, 8},
+                                   {1, 4, 1, 4}, {1, 2, 1, 2}, {1, 1, 1, 1}};
+  int64_t work = ceil_div(a->batch * ceil_div(a->m, f.m), target->device->compute_units);
+  size_t first = work <= 1 ? 2 : work <= 3 ? 3 : a->n < 512 ? 4 : work < 32 ? 1 : 0;
+  if (target->generic) first = work <= 3 ? 3 : 4;
+  if (target->pick) first = (size_t)abs(target->pick) % COUNT_OF(options);
+  for (size_t i = first; i < COUNT_OF(options); i++) {
+    const int *option = options[i];
     Layout l = {true, .rows = option[0], .teams_n = option[2], .block = option[3] * (int)f.n};
     l.k_width = round_up(a->d, f.k);
     l.v_width = round_up(a->v, f.n);
-    if ((l.rows == 1 || l.k_width + l.v_width <= 128) && fit_matrix(target, &l, option[1])) {
+    int64_t held = l.rows * (l.k_width / 2 + l.v_width + 2 * l.block / l.teams_n);
+    if ((held <= MAX_HELD || i + 1 == COUNT_OF(options)) && (i == first || first > 1 || l.teams_n == 1) &&
+        fit_matrix(target, &l, option[1])) {
       *layout = l;
       return true;
     }
@@ -127,7 +129,6 @@ void generate_attention(Emitter *e) {
                                  l.matrix ? "matrix" : "plain", (long long)a->batch, (long long)a->m, (long long)a->n,
                                  (long long)a->d, (long long)l.tile_m, l.block, l.threads, l.teams_n);
   if (l.matrix) emit_fragments(e);
-  emit_define(e, "THREADS", l.threads);
   emit_define(e, "ROWS", l.rows);
   emit_define(e, "BLOCK", l.block);
   emit_define(e, "TEAMS_N", l.teams_n);
@@ -141,7 +142,7 @@ void generate_attention(Emitter *e) {
   emit_define_size(e, "M", a->m, false);
   emit_define_size(e, "N", a->n, false);
   emit_define_size(e, "TILES_M", tiles_m, false);
-  emit_grid(e, a->batch * tiles_m);
+  emit_grid(e, a->batch * tiles_m, l.threads);
   generate_load(e, "load_q", node->input[0], a->m, l.k_width, &l);
   generate_load(e, "load_k", node->input[1], a->n, l.k_width, &l);
   generate_load(e, "load_v", node->input[2], a->n, l.v_width, &l);

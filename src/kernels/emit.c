@@ -92,7 +92,8 @@ void emit_define_size(Emitter *e, const char *name, int64_t value, bool fixed) {
   text_format(&e->kernel->defines, "#define %s %s\n", name, emit_size(e, value, fixed));
 }
 
-void emit_grid(Emitter *e, int64_t groups) {
+void emit_grid(Emitter *e, int64_t groups, int threads) {
+  emit_define(e, "THREADS", threads);
   e->kernel->groups = groups;
   emit_define_size(e, "GROUPS", groups, false);
   emit_define(e, "FLAT_GRID", !e->target->generic && groups <= e->target->device->max_groups[0]);

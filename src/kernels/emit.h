@@ -36,10 +36,10 @@ typedef struct Reg {
   bool zero_unless_guard;
 } Reg;
 
-/* A function can be generated twice: first to load into globals, ahead of time, and then to use those. */
+/* A function can be generated twice: first to load into globals, ahead of time, and then to use those. The globals are
+ * arrays of the template's ITEMS, and the function's parameter `item` picks one. */
 typedef struct Early {
   enum { EARLY_NONE, EARLY_FETCH, EARLY_USE } phase;
-  bool fixed_only; /* only loads whose place no size of an input can move */
   int next;
 } Early;
 
@@ -84,8 +84,8 @@ const char *emit_address(Emitter *e, const Node *owner);
 void *emit_recall(const Emitter *e, const void *key, size_t size);
 void emit_remember(Emitter *e, const void *key, size_t size, void *value);
 
-/* Sets the number of workgroups, which the template reads as GROUPS. */
-void emit_grid(Emitter *e, int64_t groups);
+/* Sets the number of workgroups and their size, which the template reads as GROUPS and THREADS. */
+void emit_grid(Emitter *e, int64_t groups, int threads);
 
 /* Indices (index.c) */
 
@@ -99,7 +99,7 @@ Index index_divide(Emitter *e, Index x, int64_t divisor, Index *remainder);
 void index_walk(Emitter *e, const Walk *walk, int64_t offset, Index *index, int count);
 
 const char *index_text(Emitter *e, Index x);
-bool index_is_fixed(Index x);     /* has only variables that were declared so */
+
 int64_t index_alignment(Index x); /* the largest power of two that divides every coefficient */
 Guard index_within(Emitter *e, Index x, int64_t size);
 Guard guard_both(Emitter *e, Guard a, Guard b);

@@ -241,12 +241,6 @@ const char *index_text(Emitter *e, Index x) {
   return text;
 }
 
-bool index_is_fixed(Index x) {
-  bool fixed = true;
-  for (int i = 0; x.terms && i < x.terms->count; i++) fixed &= x.terms->term[i].atom->fixed;
-  return fixed;
-}
-
 int64_t index_alignment(Index x) { return x.terms ? x.terms->divisor & -x.terms->divisor : MAX_LANES; }
 
 Guard index_within(Emitter *e, Index x, int64_t size) {

@@ -128,7 +128,6 @@ const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *targ
                   {"MATRIX_CONVERSION", INGOT_FEATURE_MATRIX_CONVERSION}};
   Text text = {.arena = arena};
   text_add(&text, "#version 460\n");
-  if (getenv("X_DEFS")) text_add(&text, getenv("X_DEFS"));
   for (size_t i = 0; i < COUNT_OF(features); i++)
     text_format(&text, "#define HAS_%s %d\n", features[i].name, !!(target->device->features & features[i].bit));
   text_format(&text, "#define EXACT_DIVISION %s\n", target->device->kind == INGOT_DEVICE_SOFTWARE ? "true" : "false");

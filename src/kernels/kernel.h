@@ -14,7 +14,7 @@ typedef struct Target {
   ingot_matrix_shape fragment; /* all zeros where matrix units are not to be used */
   bool generic;                /* sizes are arguments, so that other shapes can use the same kernel */
   bool fp16;
-  int pick; /* takes the schedule of this rank, and not the best: for tests and for tuning */
+  int pick; /* if not 0, picks other schedules than the best: for tests and for tuning */
 } Target;
 
 Target kernel_target(const ingot_device_info *device, const GraphState *state);

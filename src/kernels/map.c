@@ -88,9 +88,8 @@ void generate_map(Emitter *e) {
   int64_t items = root->count / lanes / block.rows;
   e->kernel->name = arena_format(e->arena, "map %dx%d", block.rows, lanes);
   e->kernel->template = map_glsl;
-  emit_define(e, "THREADS", THREADS);
   emit_define_size(e, "ITEMS", items, false);
-  emit_grid(e, ceil_div(items, THREADS));
+  emit_grid(e, ceil_div(items, THREADS), THREADS);
 
   emit_open(e, "void item(int index)");
   Walk order = {1, {items}, {lanes}};

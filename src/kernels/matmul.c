@@ -3,7 +3,6 @@
 #include "kernels/emit.h"
 #include "kernels/tiling.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { BAND = 8, PACK_TEAMS = 4 };
@@ -56,9 +55,7 @@ static const Reg *load_b_block(Emitter *e, const Product *p, Value b, int rows, 
 }
 
 static Lanes *result_lanes(Emitter *e, const Product *p, const char *part) {
-  if (p->width) {
-    emit_line(e, "  m = quotient(m, READ_WIDTH) * WIDTH + min(remainder(m, READ_WIDTH), WIDTH - 1);");
-  }
+  if (p->width) emit_line(e, "  m = quotient(m, READ_WIDTH) * WIDTH + min(remainder(m, READ_WIDTH), WIDTH - 1);");
   Index row = index_add(e, (Index){0}, index_variable(e, part, p->tiling.split, true), p->batch * p->m * p->n);
   row = index_add(e, row, index_variable(e, "batch", p->batch, false), p->batch_stride);
   row = index_add(e, row, index_variable(e, "m", p->m, false), p->row_stride);
@@ -67,25 +64,17 @@ static Lanes *result_lanes(Emitter *e, const Product *p, const char *part) {
   return lanes;
 }
 
-/* A small product is over before a load returns. So the epilogue's loads are issued first: those of constant rows
- * always, and all of them if a thread has a single vector to store. */
-static void generate_store(Emitter *e, const Product *p, const Tile *tile) {
-  int vector = p->tiling.matrix ? 8 : 4;
-  bool early =
-      !p->tiling.direct && p->tiling.rows * p->tiling.cols * (p->tiling.matrix ? 8 : 4) <= 64 && !getenv("X_LATE");
+/* The epilogue's loads are issued together and ahead of the sums, so that they cost one wait, or none. */
+static void generate_store(Emitter *e, const Product *p) {
+  bool early = !p->tiling.direct;
   for (size_t i = 0; i < e->survey->computed.count; i++) early &= e->survey->computed.at[i]->kind != NODE_TAKE;
-  emit_open(e, "void fetch_early(int batch, int m, int n)");
-  if (early) {
-    Lanes *lanes = result_lanes(e, p, "0");
-    bool single = tile->m * tile->n <= tile->threads * vector && tile->pass_rows == p->tiling.rows;
-    e->early = (Early){EARLY_FETCH, .fixed_only = !single};
-    emit_anchored(e, lanes, NULL);
-  }
+  emit_open(e, "void fetch_early(int item, int batch, int m, int n)");
+  e->early = (Early){early ? EARLY_FETCH : EARLY_NONE};
+  if (early) emit_anchored(e, result_lanes(e, p, "0"), NULL);
   emit_close(e);
-  emit_open(e, "void store(int part, int batch, int m, int n, Quad sums[%d])", vector / 4);
+  emit_open(e, "void store(int item, int part, int batch, int m, int n, Quad sums[%d])", p->tiling.matrix ? 2 : 1);
   if (p->width) emit_line(e, "  if (remainder(m, READ_WIDTH) >= WIDTH) return;");
-  e->early.phase = early ? EARLY_USE : EARLY_NONE;
-  e->early.next = 0;
+  e->early = (Early){early ? EARLY_USE : EARLY_NONE};
   emit_epilogue(e, result_lanes(e, p, "part"), "sums");
   emit_close(e);
 }
@@ -126,8 +115,7 @@ void generate_matmul(Emitter *e) {
     const char *name;
     int64_t value;
     bool fixed;
-  } sizes[] = {{"THREADS", tile.threads, true},
-               {"ROWS", t->rows, true},
+  } sizes[] = {{"ROWS", t->rows, true},
                {"COLS", t->cols, true},
                {"STEPS", t->steps, true},
                {"TEAMS_M", t->teams_m, true},
@@ -155,7 +143,7 @@ void generate_matmul(Emitter *e) {
                {"K", p->k, p->fixed},
                {"STAGES", tile.stages, p->fixed}};
   for (size_t i = 0; i < COUNT_OF(sizes); i++) emit_define_size(e, sizes[i].name, sizes[i].value, sizes[i].fixed);
-  emit_grid(e, p->batch * t->split * tiles_m * tiles_n);
+  emit_grid(e, p->batch * t->split * tiles_m * tiles_n, tile.threads);
   if (t->matrix) {
     define_packed(e, p, node->input[1]->node);
   } else {
@@ -167,7 +155,7 @@ void generate_matmul(Emitter *e) {
     emit_close(e);
   }
   generate_load_a(e, p, node->input[0], ragged_k);
-  generate_store(e, p, &tile);
+  generate_store(e, p);
 }
 
 void generate_pack(Emitter *e) {
@@ -182,10 +170,9 @@ void generate_pack(Emitter *e) {
   open.fixed = p->fixed && !node->constant;
   e->kernel->name = "pack";
   e->kernel->template = pack_glsl;
-  emit_define(e, "THREADS", (int64_t)teams * e->target->device->subgroup_size);
   emit_define(e, "ALONG_K", along_k);
   emit_define_size(e, "FRAGMENTS", fragments, false);
-  emit_grid(e, ceil_div(fragments, teams));
+  emit_grid(e, ceil_div(fragments, teams), teams * (int)e->target->device->subgroup_size);
   define_packed(e, &open, node);
   emit_open(e, "uvec4 load_b(int batch, int k, int n)");
   const Reg *values = load_b_block(e, &open, b, along_k ? 8 : 1, along_k ? 1 : 8, true, true);

@@ -23,8 +23,8 @@ Share load_b(int batch, int k, int n); // zero beyond K and N
 #endif
 
 Cell load_a(int batch, int m, int k); // zero beyond K
-void fetch_early(int batch, int m, int n); // what `store` will read, where that need not wait for the sums
-void store(int part, int batch, int m, int n, Quad sums[VECTOR / 4]);
+void fetch_early(int item, int batch, int m, int n); // what `store` will read
+void store(int item, int part, int batch, int m, int n, Quad sums[VECTOR / 4]);
 
 const int BM = TEAMS_M * ROWS * FM, BN = TEAMS_N * COLS * FN, BK = TEAMS_K * STEPS * FK;
 const int A_ROWS = BM + (TAPS - 1) * DILATION, A_CELLS = BK / VECTOR, A_PITCH = A_CELLS + 1;
@@ -117,9 +117,6 @@ void multiply(int slot, int step, int a_start) {
 void share_sum(Sum sum, int cell) { cells[cell] = sum; }
 #endif
 
-#ifndef X_PEEL
-#define X_PEEL 1
-#endif
 int buffer_start;
 bool more; // whether another round follows
 
@@ -148,32 +145,35 @@ void start_stage(int slot) {
     if (slot * STAGE_STEPS + step < RING) fetch_b(slot * STAGE_STEPS + step, slot * STAGE_STEPS + step);
 }
 
+// The last round is a copy without the loads for the next. A condition in their place costs more than the code does.
 void accumulate() {
   buffer_start = 0;
   TIMES(DEPTH, start_stage)
-#if X_PEEL
   more = true;
   LOOP for (int round = 1; round < STAGES / DEPTH; round++, round_k += DEPTH * BK) TIMES(DEPTH, run_stage)
   more = false;
   TIMES(DEPTH, run_stage)
-#else
-  int left = STAGES / DEPTH;
-  LOOP do {
-    more = --left > 0;
-    TIMES(DEPTH, run_stage)
-    round_k += DEPTH * BK;
-  } while (more);
-#endif
 }
 
-// The epilogue's items are vectors. A thread's item i is ITEM_STRIDE rows below the one before.
-const int ACROSS = BN / VECTOR, ITEM_STRIDE = THREADS / ACROSS;
-int item_row() { return quotient(thread_index(), ACROSS); }
+// The epilogue's items are vectors. A thread has ITEMS in each pass, each ITEM_STRIDE rows below the one before.
+const int ACROSS = BN / VECTOR, ITEM_STRIDE = THREADS / ACROSS, ITEMS = (PASS_M + ITEM_STRIDE - 1) / ITEM_STRIDE;
+// A small tile has the registers to load for its epilogue before it starts on the sums.
+const bool FETCH_FIRST = PASS_ROWS == ROWS && ITEMS <= 4 && ROWS * COLS <= 8;
+int item_row(int item) { return quotient(thread_index(), ACROSS) + item * ITEM_STRIDE; }
 int item_column() { return remainder(thread_index(), ACROSS) * VECTOR; }
+
+void fetch_items(int pass) {
+  int n = RAGGED_N != 0 ? min(first_n + item_column(), (N - 1) / VECTOR * VECTOR) : first_n + item_column();
+  UNROLL for (int item = 0; item < ITEMS; item++) {
+    int m = first_m + pass * PASS_M + item_row(item);
+    fetch_early(item, batch, RAGGED_M != 0 || PASS_M % ITEM_STRIDE != 0 ? min(m, M - 1) : m, n);
+  }
+}
 
 void finish(int part) {
   int n = first_n + item_column();
   LOOP for (int pass = 0; pass < ROWS / PASS_ROWS; pass++) {
+    if (!FETCH_FIRST) fetch_items(pass);
     barrier();
     UNROLL for (int row = 0; row < ROWS; row++)
       if (row / PASS_ROWS == pass) {
@@ -181,17 +181,17 @@ void finish(int part) {
         UNROLL for (int col = 0; col < COLS; col++) share_sum(sums[row][col], line * SUM_PITCH + (col * TEAMS_N + team_n) * FN / 4);
       }
     barrier();
-    UNROLL for (int first = 0; first < PASS_M; first += ITEM_STRIDE) {
-      int line = first + item_row(), m = first_m + pass * PASS_M + line;
-      if ((PASS_M % ITEM_STRIDE == 0 || line < PASS_M) && (RAGGED_M == 0 || m < M) && (RAGGED_N == 0 || n < N)) {
-        Quad total[VECTOR / 4];
-        UNROLL for (int i = 0; i < VECTOR / 4; i++) {
-          int cell = line * SUM_PITCH + item_column() / 4 + i;
-          total[i] = TO_QUAD(cells[cell]);
-          UNROLL for (int t = 1; t < TEAMS_K; t++) total[i] += TO_QUAD(cells[cell + t * PASS_M * SUM_PITCH]);
-        }
-        store(part, batch, m, n, total);
+    Quad totals[ITEMS][VECTOR / 4];
+    UNROLL for (int item = 0; item < ITEMS; item++)
+      UNROLL for (int i = 0; i < VECTOR / 4; i++) {
+        int cell = ((item + 1) * ITEM_STRIDE <= PASS_M ? item_row(item) : min(item_row(item), PASS_M - 1)) * SUM_PITCH + item_column() / 4 + i;
+        totals[item][i] = TO_QUAD(cells[cell]);
+        UNROLL for (int t = 1; t < TEAMS_K; t++) totals[item][i] += TO_QUAD(cells[cell + t * PASS_M * SUM_PITCH]);
       }
+    UNROLL for (int item = 0; item < ITEMS; item++) {
+      int m = first_m + pass * PASS_M + item_row(item);
+      if (((item + 1) * ITEM_STRIDE <= PASS_M || item_row(item) < PASS_M) && (RAGGED_M == 0 || m < M) && (RAGGED_N == 0 || n < N))
+        store(item, part, batch, m, n, totals[item]);
     }
   }
 }
@@ -226,7 +226,7 @@ void main() {
 #endif
   UNROLL for (int row = 0; row < ROWS; row++)
     UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = Sum(0);
-  fetch_early(batch, min(first_m + item_row(), M - 1), min(first_n + item_column(), (N - 1) / VECTOR * VECTOR));
+  if (FETCH_FIRST) fetch_items(0);
   accumulate();
   finish(part);
 }

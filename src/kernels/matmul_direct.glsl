@@ -7,7 +7,7 @@ struct Share { Quad rows[4]; };
 Share load_b(int batch, int k, int n); // zero beyond K and N
 #define Cell Quad
 Cell load_a(int batch, int m, int k); // zero beyond K
-void store(int part, int batch, int m, int n, Quad sums[1]);
+void store(int item, int part, int batch, int m, int n, Quad sums[1]);
 
 void main() {
   if (spare_group()) return;
@@ -26,6 +26,6 @@ void main() {
   LOOP for (int col = 0; col < COLS; col++) {
     Quad sum = sums[0];
     UNROLL for (int i = 1; i < COLS; i++) sum = i == col ? sums[i] : sum;
-    if (m < M && first_n + col * 4 < N) store(part, batch, m, first_n + col * 4, Quad[](sum));
+    if (m < M && first_n + col * 4 < N) store(0, part, batch, m, first_n + col * 4, Quad[](sum));
   }
 }

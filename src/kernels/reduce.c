@@ -183,12 +183,11 @@ void generate_reduce(Emitter *e) {
       arena_format(e->arena, "reduce %s %dx%dx%d", r.across ? "columns" : "rows", r.sharers, r.passes, r.lanes);
   e->kernel->template = reduce_glsl;
   e->kernel->full_subgroups = device->features & INGOT_FEATURE_SUBGROUPS && r.threads % device->subgroup_size == 0;
-  emit_define(e, "THREADS", r.threads);
   emit_define(e, "SHARERS", r.sharers);
   emit_define(e, "DISTANCE", r.across ? rows_per_group : 1);
   emit_define(e, "WIDTH", r.across ? r.lanes : 1);
   emit_define_size(e, "ROWS", r.count, false);
-  emit_grid(e, ceil_div(r.count, rows_per_group));
+  emit_grid(e, ceil_div(r.count, rows_per_group), r.threads);
   declare_reductions(e);
 
   emit_open(e, "void row_program(int row, int sharer, bool inside)");

@@ -18,10 +18,9 @@ void generate_routine(Emitter *e) {
   Node *node = e->group->anchor;
   const struct Routine *routine = &routines[node->u.routine.which];
   const char *result = type_register(e, node->type);
-  emit_define(e, "THREADS", ROUTINE_THREADS);
   emit_define(e, "SHARED_WORDS", MAX_SUPPRESSED_BOXES / 32);
   emit_define_size(e, "ITEMS", node->u.routine.threads, false);
-  emit_grid(e, ceil_div(node->u.routine.threads, ROUTINE_THREADS));
+  emit_grid(e, ceil_div(node->u.routine.threads, ROUTINE_THREADS), ROUTINE_THREADS);
   for (int i = 0; i < routine->sizes; i++)
     emit_define_size(e, arena_format(e->arena, "SIZE_%d", i), node->u.routine.size[i], false);
   for (int i = 0; i < node->input_count; i++) {

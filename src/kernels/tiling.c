@@ -22,7 +22,9 @@ Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *targe
   /* More passes cost barriers; more memory than the operand takes costs resident workgroups. */
   int wanted = MIN(room, MAX(tile.buffers * a_cells, (24 << 10) / cell_bytes));
   for (tile.pass_rows = t->rows; tile.pass_rows > 1; tile.pass_rows--)
-    if (t->rows % tile.pass_rows == 0 && tile.pass_rows * row_cells <= wanted) break;
+    if (t->rows % tile.pass_rows == 0 && tile.pass_rows * row_cells <= wanted &&
+        tile.pass_rows * t->cols <= 4 * t->teams_k * (t->matrix ? 1 : 2))
+      break;
   tile.cells = MAX(tile.buffers * a_cells, tile.pass_rows * row_cells);
   if (tile.cells > room || tile.threads > (int)MIN(device->max_threads, device->max_group_size[0])) tile.cells = 0;
   return tile;
@@ -33,46 +35,43 @@ static double estimate(const Problem *p, const Tiling *t, const Tile *tile, cons
   double lanes = t->matrix ? target->device->subgroup_size : 1, bytes = t->matrix ? 2 : p->element_bytes;
   double a_rows = tile->m + (t->taps - 1) * t->dilation, a_loads = ceil(a_rows * tile->k * bytes / 16 / tile->threads);
   double registers = (t->rows * t->cols * 4.0 * f.m * f.n + (t->ring * t->cols * f.n + f.m) * f.k * bytes) / lanes / 4 +
-                     t->depth * a_loads * 4 + a_loads * (p->gathered ? 3 : 1) + 28;
-  if (registers > 252 || registers * tile->threads > 65536) return INFINITY;
+                     t->depth * a_loads * 4 + a_loads * (p->gathered ? 5 : 3) + 20;
+  if (registers > 255 || registers * tile->threads > 65536) return INFINITY;
   double groups =
       (double)(p->batch * ceil_div(t->taps > 1 ? p->taps_m : p->m, tile->m) * ceil_div(p->n, tile->n) * t->split);
-  double each = ceil(groups / target->device->compute_units);
-  double resident = fmin(floor(fmin(65536 / (registers * tile->threads), 200e3 / (tile->cells * 16.0))), 16);
-  double together = fmin(each, resident), warps = together * tile->threads / 32;
+  double each = ceil(groups / target->device->compute_units), stages = (double)tile->stages, steps = t->steps * t->taps;
+  double resident = fmin(floor(fmin(65536 / (registers * tile->threads), 200e3 / (tile->cells * 16.0 + 1024))),
+                         2048.0 / tile->threads);
+  double waves = fmax(each / resident, 1), warps = fmin(each, resident) * tile->threads / 32;
   double teams = t->teams_m * t->teams_n * t->teams_k;
-  double arithmetic =
-      2.0 * tile->m * tile->n * tile->k * t->taps / (t->matrix ? 2600 : 200) * fmax(1, 4 / warps) * (1 + 1 / warps);
-  double far = (a_rows * (p->gathered ? 0.7 : 1) + tile->n * t->taps * (p->n <= tile->n && each > 2 ? 0.3 : 1)) *
-               tile->k * bytes / 40;
-  double near = (teams * t->steps * t->taps * (t->rows * f.m + t->cols * f.n) * f.k +
-                 (p->gathered ? 4.0 : 2.5) * a_rows * tile->k) *
-                bytes / 110;
-  double latency = 800.0 / fmin(t->depth, (double)t->ring / t->steps / t->taps * (t->matrix ? 1.3 : 3));
-  double stage = together * cbrt(pow(arithmetic, 3) + pow(far, 3) + pow(near, 3));
-  stage = sqrt(stage * stage + (tile->stages * t->steps * t->taps > t->ring ? latency * latency : 0)) +
-          60 * (3 - tile->buffers);
-  double ending = together * tile->m * tile->n * (t->teams_k / 16.0 + (t->split > 1 ? 0.12 : 0.06)) +
-                  300.0 * t->rows / tile->pass_rows;
-  double code = t->depth * t->steps * t->taps * t->rows * t->cols * (tile->stages > t->depth ? 2 : 1) * 8.0;
-  double time = each / together * ((double)tile->stages * stage + ending + 900) + code;
+  double arithmetic = 2.0 * tile->m * tile->n * tile->k * t->taps / (t->matrix ? 8000 : 300) * fmax(1, 4 / warps);
+  double far = (a_rows * (tile->k * bytes + 80) + tile->n * t->taps * tile->k * bytes) / 130;
+  double near =
+      (teams * steps * (t->rows * f.m + t->cols * f.n) * f.k + (p->gathered ? 7 : 5) * a_rows * tile->k) * bytes / 300;
+  double work =
+      stages * (arithmetic + far + near) + tile->m * tile->n * (0.09 + 0.1 * t->teams_k + 0.25 * (t->split > 1)) + 70;
+  double ahead = fmin(t->depth, t->ring / steps * 1.5);
+  double chain = 900 + fmax(stages - ahead, 0) * 460 / ahead +
+                 stages * (200 * (3 - tile->buffers) + steps * t->rows * t->cols * (t->matrix ? 12 : 20) +
+                           a_loads * (p->gathered ? 40 : 20)) +
+                 200.0 * t->rows / tile->pass_rows + 150.0 * tile->m * tile->n / (t->matrix ? 8 : 4) / tile->threads;
+  double code = 7.5 * t->depth * (steps * t->rows * t->cols + a_loads) * (stages > t->depth ? 2 : 1);
+  double time = hypot(each * work, waves * chain) + code;
   if (t->split > 1)
     time += (p->sum_is_free ? 0 : 4500) +
             (double)(p->batch * p->m * p->n) * t->split * 4 / (16.0 * target->device->compute_units);
+  if (target->pick)
+    time *= 1 + (double)(hash_bytes(hash_number(0, target->pick), &t->rows, 10 * sizeof(int)) % 1000) / 1000 *
+                    (0.3 + target->pick % 4 * 0.5);
   return time;
 }
 
-typedef struct Candidate {
+typedef struct Ranking {
   Tiling tiling;
   double time;
-} Candidate;
-
-enum { KEPT = 256, LONGEST_SUM = 1 << 16 };
-
-typedef struct Ranking {
-  Candidate best[KEPT];
-  int count, wanted;
 } Ranking;
+
+enum { LONGEST_SUM = 1 << 16 };
 
 static void consider(Ranking *r, const Problem *p, Tiling t, const Target *target) {
   static const int splits[] = {1, 2, 3, 4, 6, 8, 12, 16};
@@ -88,11 +87,7 @@ static void consider(Ranking *r, const Problem *p, Tiling t, const Target *targe
       return;
     if ((t.split - 1) * tile.stages * tile.k >= k || (t.depth - 1) * tile.k >= k) continue;
     double time = estimate(p, &t, &tile, target);
-    int at = r->count;
-    if (isinf(time) || (at == r->wanted && time >= r->best[--at].time)) continue;
-    r->count = at + 1;
-    for (; at && r->best[at - 1].time > time; at--) r->best[at] = r->best[at - 1];
-    r->best[at] = (Candidate){t, time};
+    if (time < r->time) *r = (Ranking){t, time};
   }
 }
 
@@ -104,7 +99,7 @@ Tiling tiling_choose(const Problem *p, const Target *target) {
     return (Tiling){false, true, 1, cols, 1,     (p->m > 128 ? 4 : 1) * (int)target->device->subgroup_size,
                     1,     1,    1, 1,    split, 1};
   }
-  Ranking r = {.wanted = MIN(abs(target->pick) + 1, KEPT)};
+  Ranking r = {.time = INFINITY};
   int most = p->matrix ? 8 : 256;
   for (int rows = 1; rows <= 8; rows += rows < 4 ? 1 : rows)
     for (int cols = 1; cols <= (p->matrix ? 4 : 2); cols *= 2)
@@ -123,5 +118,5 @@ Tiling tiling_choose(const Problem *p, const Target *target) {
                           (Tiling){p->matrix, false, rows, cols, steps, tm, tn, tk, depth, ring, 1, taps, p->dilation},
                           target);
                 }
-  return r.best[r.count - 1].tiling;
+  return r.tiling;
 }

@@ -1,16 +1,39 @@
 /* Brings the caller's tensors to where kernels can reach them, and the results back.
  *
  * Host tensors pass through pinned memory, which the plan's own kernels read and write, so a run is one submission. */
+#include "base/workers.h"
 #include "model/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALIGNMENT = 256, VECTOR_BYTES = 16 };
+enum { ALIGNMENT = 256, VECTOR_BYTES = 16, THREAD_BYTES = 1 << 20, COPY_THREADS = 8 };
 
 static size_t staged_size(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
 static char *host_address(Binding binding) { return (char *)ingot_buffer_data(binding.buffer) + binding.offset; }
+
+typedef struct Copy {
+  char *to;
+  const char *from;
+  size_t size, piece;
+} Copy;
+
+static ingot_status copy_piece(void *context, size_t index) {
+  const Copy *copy = context;
+  size_t start = MIN(index * copy->piece, copy->size);
+  memcpy(copy->to + start, copy->from + start, MIN(copy->piece, copy->size - start));
+  return INGOT_OK;
+}
+
+/* One core copies at a fraction of what the link to the GPU carries, and less still into new pages. */
+static void copy_host(void *to, const void *from, size_t size) {
+  size_t pieces = MIN(size / THREAD_BYTES, COPY_THREADS);
+  if (pieces > 1)
+    workers_run(&(Work){copy_piece, NULL, &(Copy){to, from, size, size / pieces + 1}, pieces});
+  else if (size)
+    memcpy(to, from, size);
+}
 
 int run_new_slot(Run *run) {
   *PUSH(run->arena, run->slots) = (Binding){0};
@@ -62,7 +85,7 @@ void run_bind_inputs(Run *run) {
       const ingot_tensor *input = TENSOR_PIECE(run->inputs[port], i);
       Binding binding = {model->staged_inputs, offset, ingot_tensor_bytes(input)};
       if (tensor_on_host(input)) {
-        if (binding.size) memcpy(host_address(binding), input->data, binding.size);
+        copy_host(host_address(binding), input->data, binding.size);
         offset += staged_size(binding.size);
       } else if (binding.size) {
         binding = bind_device_input(run, input, info->inputs[port].name);
@@ -160,7 +183,7 @@ static void deliver_to_host(Run *run, ingot_tensor *output, Binding from, int64_
     output->data = allocated(run, malloc(MAX(from.size, 1)), from.size);
     output->owned = true;
   }
-  memcpy(output->data, host_address(from), from.size);
+  copy_host(output->data, host_address(from), from.size);
   int last_bits = (int)(count * ingot_type_bits(output->type) % 8);
   if (last_bits) ((unsigned char *)output->data)[from.size - 1] &= (unsigned char)((1 << last_bits) - 1);
 }

@@ -1,7 +1,6 @@
 /* Records a plan for the addresses that are bound, and replays it. */
 #include "plan/plan.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum { PROFILE_RUNS = 5 };
@@ -76,10 +75,6 @@ static ingot_sequence *record(Plan *plan, Arena *arena, const Binding *bindings,
     Command command = {.cost = step->recipe.flops / (step->recipe.matrix_units ? 8 : 1) + step->bytes};
     (step->call ? record_custom : record_generated)(&r, step, &command);
     *PUSH(arena, r.commands) = command;
-    if (timed && getenv("X_TWICE")) {
-      PUSH(arena, r.commands)->kind = COMMAND_BARRIER;
-      *PUSH(arena, r.commands) = command;
-    }
     if (timed) PUSH(arena, r.commands)->kind = COMMAND_BARRIER;
     if (timed) PUSH(arena, r.commands)->kind = COMMAND_TIMESTAMP;
   }
