@@ -35,6 +35,7 @@ typedef struct Tiling {
   int depth;          /* stages of a that are loaded ahead */
   int ring;           /* steps of b that are loaded ahead */
   int split;          /* workgroups that share the k of one tile */
+  int thrift;         /* saves shared memory: 1 with more passes of the epilogue, 2 also with one buffer for a */
   int taps, dilation; /* of a window that slides along m; see Product */
 } Tiling;
 

@@ -8,6 +8,14 @@
 /* The words of the status that kernels set, and the host reads after a run. */
 enum { STATUS_INDEX, STATUS_OVERFLOW, STATUS_WORDS };
 
+/* Tilings that were chosen before. All zeros is empty. */
+typedef struct TilingCache {
+  struct {
+    uint64_t key;
+    Tiling tiling;
+  } entries[512];
+} TilingCache;
+
 /* What kernels are generated for. */
 typedef struct Target {
   const ingot_device_info *device;
@@ -53,7 +61,7 @@ typedef struct Kernel {
 } Kernel;
 
 /* Picks the tiling of each product, and adds the nodes that it needs: packed weights and partial sums. */
-void kernel_prepare_products(Schedule *s, const Target *target);
+void kernel_prepare_products(Schedule *s, const Target *target, TilingCache *cache);
 
 Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const Target *target);
 

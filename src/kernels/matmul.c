@@ -108,9 +108,9 @@ void generate_matmul(Emitter *e) {
   e->kernel->template = t->direct ? matmul_direct_glsl : matmul_glsl;
   e->kernel->flops += 2.0 * (double)(p->batch * p->m * p->n) * (double)(p->k * t->taps);
   e->kernel->name = arena_format(
-      e->arena, "matmul %s %lldx%lldx%lldx%lld tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d taps %d",
+      e->arena, "matmul %s %lldx%lldx%lldx%lld tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d taps %d thrift %d",
       t->matrix ? "matrix" : "plain", (long long)p->batch, (long long)p->m, (long long)p->n, (long long)p->k * t->taps,
-      tile.m, tile.n, tile.k, t->teams_m, t->teams_n, t->teams_k, t->depth, t->ring, t->split, t->taps);
+      tile.m, tile.n, tile.k, t->teams_m, t->teams_n, t->teams_k, t->depth, t->ring, t->split, t->taps, t->thrift);
   const struct {
     const char *name;
     int64_t value;

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { FEW_ROWS = 8, MAX_LOOKAHEAD = 6, MAX_TAPS = 7, MAX_HALO = 32 };
+enum { FEW_ROWS = 8, MAX_LOOKAHEAD = 6, MAX_TAPS = 7, MAX_HALO = 32, PROBES = 4 };
 
 static bool suits_matrix_units(const Node *node, const Target *target) {
   const Product *p = &node->u.product;
@@ -120,18 +120,20 @@ static void prepare(Graph *g, Node *node, Tiling tiling, const Target *target) {
       &(Node){.kind = NODE_FOLD, .op = OP_ADD, .shape = parts->shape, .u.axes = 1, .input_count = 1, .input = &parts});
 }
 
-void kernel_prepare_products(Schedule *s, const Target *target) {
-  Table chosen = {0};
+static Tiling find_tiling(const Problem *problem, const Target *target, TilingCache *cache) {
+  uint64_t key = hash_bytes((uint64_t)target->pick, problem, sizeof *problem);
+  size_t at = key % (COUNT_OF(cache->entries) - PROBES);
+  for (size_t last = at + PROBES; at < last && cache->entries[at].key && cache->entries[at].key != key;) at++;
+  if (cache->entries[at].key != key) cache->entries[at].tiling = tiling_choose(problem, target);
+  cache->entries[at].key = key;
+  return cache->entries[at].tiling;
+}
+
+void kernel_prepare_products(Schedule *s, const Target *target, TilingCache *cache) {
   for (size_t i = 0; i < s->nodes.count; i++) {
     Node *node = s->nodes.at[i];
     if (node->kind != NODE_MATMUL || node_is_given(node) || node->u.product.tiling.split) continue;
     Problem problem = describe(node, target);
-    Tiling *tiling = table_find(&chosen, &problem, sizeof problem);
-    if (!tiling) {
-      tiling = NEW(s->g->arena, Tiling, 1);
-      *tiling = tiling_choose(&problem, target);
-      *table_slot(s->g->arena, &chosen, &problem, sizeof problem) = tiling;
-    }
-    prepare(s->g, node, *tiling, target);
+    prepare(s->g, node, find_tiling(&problem, target, cache), target);
   }
 }

@@ -2,11 +2,15 @@
 #include "kernels/tiling.h"
 
 #include <math.h>
-#include <stdlib.h>
+
+/* Old software drivers cut a thread's loops short, so a longer sum is split. */
+enum { LONGEST_SUM = 1 << 16 };
 
 static ingot_matrix_shape fragment_of(bool matrix, const Target *target) {
   return matrix ? target->fragment : (ingot_matrix_shape){1, 4, 4};
 }
+
+static int shared_bytes(const Target *target) { return (int)MIN(target->device->max_shared_bytes, 48 << 10); }
 
 Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *target) {
   ingot_matrix_shape f = fragment_of(t->matrix, target);
@@ -14,109 +18,168 @@ Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *targe
   Tile tile = {t->teams_m * t->rows * (int)f.m, t->teams_n * t->cols * (int)f.n, t->teams_k * t->steps * (int)f.k};
   tile.threads = t->teams_m * t->teams_n * t->teams_k * (t->matrix ? (int)device->subgroup_size : 1);
   tile.stages = round_up(ceil_div(ceil_div(k, tile.k), t->split), t->depth);
-  int room = (int)MIN(device->max_shared_bytes, 48 << 10) / cell_bytes;
-  int a_cells = (tile.m + (t->taps - 1) * t->dilation) * (tile.k / (t->matrix ? 8 : 4) + 1);
-  tile.buffers = tile.stages > 1 && 2 * a_cells <= room ? 2 : 1;
   tile.sum_padding = t->matrix ? 2 : 0;
+  int room = shared_bytes(target) / cell_bytes, vector = t->matrix ? 8 : 4;
+  int a_cells = (tile.m + (t->taps - 1) * t->dilation) * (tile.k / vector + 1);
   int row_cells = t->teams_k * t->teams_m * (int)f.m * (tile.n / 4 + tile.sum_padding);
-  /* More passes cost barriers; more memory than the operand takes costs resident workgroups. */
-  int wanted = MIN(room, MAX(tile.buffers * a_cells, (24 << 10) / cell_bytes));
+  tile.buffers = tile.stages > 1 && 2 * a_cells <= room && t->thrift < 2 ? 2 : 1;
+  int wanted = MAX(tile.buffers * a_cells, t->thrift ? 0 : room / 2), most_items = t->matrix ? 4 : 8;
   for (tile.pass_rows = t->rows; tile.pass_rows > 1; tile.pass_rows--)
     if (t->rows % tile.pass_rows == 0 && tile.pass_rows * row_cells <= wanted &&
-        tile.pass_rows * t->cols <= 4 * t->teams_k * (t->matrix ? 1 : 2))
+        tile.pass_rows * t->cols <= most_items * t->teams_k)
       break;
   tile.cells = MAX(tile.buffers * a_cells, tile.pass_rows * row_cells);
-  if (tile.cells > room || tile.threads > (int)MIN(device->max_threads, device->max_group_size[0])) tile.cells = 0;
+  if (tile.cells > room || tile.threads > (int)MIN(device->max_threads, device->max_group_size[0]) ||
+      tile.threads < MAX(tile.k, tile.n) / vector)
+    tile.cells = 0;
   return tile;
 }
 
-static double estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
-  ingot_matrix_shape f = fragment_of(t->matrix, target);
-  double lanes = t->matrix ? target->device->subgroup_size : 1, bytes = t->matrix ? 2 : p->element_bytes;
-  double a_rows = tile->m + (t->taps - 1) * t->dilation, a_loads = ceil(a_rows * tile->k * bytes / 16 / tile->threads);
-  double registers = (t->rows * t->cols * 4.0 * f.m * f.n + (t->ring * t->cols * f.n + f.m) * f.k * bytes) / lanes / 4 +
-                     t->depth * a_loads * 4 + a_loads * (p->gathered ? 5 : 3) + 20;
-  if (registers > 255 || registers * tile->threads > 65536) return INFINITY;
-  double groups =
-      (double)(p->batch * ceil_div(t->taps > 1 ? p->taps_m : p->m, tile->m) * ceil_div(p->n, tile->n) * t->split);
-  double each = ceil(groups / target->device->compute_units), stages = (double)tile->stages, steps = t->steps * t->taps;
-  double resident = fmin(floor(fmin(65536 / (registers * tile->threads), 200e3 / (tile->cells * 16.0 + 1024))),
-                         2048.0 / tile->threads);
-  double waves = fmax(each / resident, 1), warps = fmin(each, resident) * tile->threads / 32;
-  double teams = t->teams_m * t->teams_n * t->teams_k;
-  double arithmetic = 2.0 * tile->m * tile->n * tile->k * t->taps / (t->matrix ? 8000 : 300) * fmax(1, 4 / warps);
-  double far = (a_rows * (tile->k * bytes + 80) + tile->n * t->taps * tile->k * bytes) / 130;
-  double near =
-      (teams * steps * (t->rows * f.m + t->cols * f.n) * f.k + (p->gathered ? 7 : 5) * a_rows * tile->k) * bytes / 300;
-  double work =
-      stages * (arithmetic + far + near) + tile->m * tile->n * (0.09 + 0.1 * t->teams_k + 0.25 * (t->split > 1)) + 70;
-  double ahead = fmin(t->depth, t->ring / steps * 1.5);
-  double chain = 900 + fmax(stages - ahead, 0) * 460 / ahead +
-                 stages * (200 * (3 - tile->buffers) + steps * t->rows * t->cols * (t->matrix ? 12 : 20) +
-                           a_loads * (p->gathered ? 40 : 20)) +
-                 200.0 * t->rows / tile->pass_rows + 150.0 * tile->m * tile->n / (t->matrix ? 8 : 4) / tile->threads;
-  double code = 7.5 * t->depth * (steps * t->rows * t->cols + a_loads) * (stages > t->depth ? 2 : 1);
-  double time = hypot(each * work, waves * chain) + code;
-  if (t->split > 1)
-    time += (p->sum_is_free ? 0 : 4500) +
-            (double)(p->batch * p->m * p->n) * t->split * 4 / (16.0 * target->device->compute_units);
-  if (target->pick)
-    time *= 1 + (double)(hash_bytes(hash_number(0, target->pick), &t->rows, 10 * sizeof(int)) % 1000) / 1000 *
-                    (0.3 + target->pick % 4 * 0.5);
-  return time;
+/* Cycles, or amounts in a cycle, of one compute unit. They were fitted to timings of random tilings; see
+ * docs/performance.md. */
+typedef struct Costs {
+  double registers;                    /* of a thread, beyond those that hold operands and sums */
+  double shared;                       /* all that resident workgroups can have, in units of one's limit */
+  double flops, far_bytes, near_bytes; /* arithmetic, the last cache, and the first with shared memory */
+  double staging, gathering,
+      row_bytes;                 /* near accesses for an element of a, more for a window, and far bytes for a row */
+  double result, partial, split; /* for each result, for each team's share of it, and more if it is stored wide */
+  double start, latency, barrier, product, load, pass, item, ring; /* along one workgroup's chain of waits */
+  double code;                                                     /* to fetch the instructions of one step */
+} Costs;
+
+static const Costs plain_costs = {24,   1.5, 400, 79, 253, 8.6, 1.2, 23, 0.08, 0.05,
+                                  0.05, 340, 115, 57, 50,  6.6, 280, 59, 1.5,  60};
+static const Costs matrix_costs = {18,    1.09, 3460, 89,  163, 4, 1,   21,  0.057, 0.125,
+                                   0.063, 713,  298,  326, 9.6, 7, 271, 114, 2.56,  8.5};
+
+enum { REGISTER_FILE = 65536, THREAD_REGISTERS = 255, UNIT_THREADS = 2048, DISPATCH_CYCLES = 5000 };
+
+static double cube(double x) { return x * x * x; }
+
+static int64_t tile_count(const Problem *p, const Tiling *t, const Tile *tile) {
+  return p->batch * ceil_div(t->taps > 1 ? p->taps_m : p->m, tile->m) * ceil_div(p->n, tile->n);
 }
 
-typedef struct Ranking {
-  Tiling tiling;
+/* A unit is bound either by the work of all its workgroups, or by the waits of those that cannot be resident together.
+ */
+static double estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
+  const Costs *c = t->matrix ? &matrix_costs : &plain_costs;
+  ingot_matrix_shape f = fragment_of(t->matrix, target);
+  double lanes = t->matrix ? target->device->subgroup_size : 1, bytes = t->matrix ? 2 : p->element_bytes;
+  double stages = (double)tile->stages, steps = t->steps * t->taps, products = steps * t->rows * t->cols;
+  double a_rows = tile->m + (t->taps - 1) * t->dilation, a_loads = ceil(a_rows * tile->k * bytes / 16 / tile->threads);
+  double registers = (t->rows * t->cols * 4.0 * f.m * f.n + (t->ring * t->cols * f.n + f.m) * f.k * bytes) / lanes / 4 +
+                     a_loads * (4 * t->depth + 2 + p->gathered) + c->registers;
+  if (registers > THREAD_REGISTERS || registers * tile->threads > REGISTER_FILE) return INFINITY;
+  double resident = fmin(REGISTER_FILE / (registers * tile->threads), fmin((double)UNIT_THREADS / tile->threads, 32));
+  resident = fmin(resident, c->shared * shared_bytes(target) / (tile->cells * 16.0 + 1024));
+  resident = fmax(1, 0.75 * floor(resident) + 0.25 * (resident - 0.5));
+  double each = (double)ceil_div(tile_count(p, t, tile) * t->split, target->device->compute_units);
+  double waves = fmax(each / resident, 1), warps = fmin(each, resident) * tile->threads / 32;
+  waves = (waves + ceil(waves - 0.15)) / 2;
+
+  double results = tile->m * tile->n, b_share = p->n <= tile->n ? 0.5 + 0.5 / fmin(each, 4) : 1;
+  double arithmetic =
+      2 * results * tile->k * t->taps / c->flops * fmax(1, 4 / warps) * (1 + fmax(registers - 230, 0) / 100);
+  double far =
+      (a_rows * (tile->k * bytes + c->row_bytes) + b_share * tile->n * t->taps * tile->k * bytes) / c->far_bytes;
+  double near = (tile->threads / lanes * steps * (t->rows * f.m + t->cols * f.n) * f.k +
+                 (c->staging + p->gathered * c->gathering) * a_rows * tile->k) *
+                bytes / c->near_bytes;
+  double work = each * (stages * cbrt(cube(arithmetic) + cube(far) + cube(near)) + 36 +
+                        results * (c->result + c->partial * t->teams_k + c->split * (t->split > 1)));
+  double ahead = fmin(t->depth, t->ring / steps * c->ring);
+  double waits =
+      waves *
+      (c->start + fmax(stages - ahead, 0) * c->latency / ahead +
+       stages * (c->barrier * (3 - tile->buffers) + products * c->product + a_loads * c->load * (1 + p->gathered)) +
+       c->pass * t->rows / tile->pass_rows + c->item * results / (t->matrix ? 8 : 4) / tile->threads);
+  double both = work * sqrt(work) + waits * sqrt(waits);
+  double time = cbrt(both * both) + c->code * t->depth * (products + a_loads) * (stages > t->depth ? 2 : 1);
+  if (t->split == 1) return time;
+  double partial_bytes = (double)(p->batch * p->m * p->n) * t->split * 4;
+  return time + (p->sum_is_free ? 0 : DISPATCH_CYCLES) + partial_bytes / (16.0 * target->device->compute_units);
+}
+
+typedef struct Search {
+  const Problem *p;
+  const Target *target;
+  Tiling best;
   double time;
-} Ranking;
+} Search;
 
-enum { LONGEST_SUM = 1 << 16 };
+static void consider(Search *s, const Tiling *t, const Tile *tile) {
+  double time = estimate(s->p, t, tile, s->target);
+  int pick = s->target->pick;
+  if (pick)
+    time *= 1 + (double)(hash_bytes((uint64_t)pick, &t->rows, sizeof *t - offsetof(Tiling, rows)) % 1000) / 4000 *
+                    (1 + pick % 4);
+  if (time >= s->time) return;
+  s->time = time;
+  s->best = *t;
+}
 
-static void consider(Ranking *r, const Problem *p, Tiling t, const Target *target) {
+/* A product with few tiles may split them, and one with many may save shared memory to keep more of them resident. */
+static void vary_grid(Search *s, Tiling t) {
   static const int splits[] = {1, 2, 3, 4, 6, 8, 12, 16};
-  int64_t k = p->k / t.taps;
+  const Problem *p = s->p;
+  int64_t k = p->k / t.taps, units = s->target->device->compute_units;
   for (size_t i = 0; i < (p->known_k ? COUNT_OF(splits) : 1); i++) {
     t.split = splits[i];
-    Tile tile = tiling_tile(&t, k, t.matrix ? 16 : 4 * p->element_bytes, target);
-    int vector = t.matrix ? 8 : 4;
-    if (!tile.cells || (t.depth > 1 && !p->known_k) || tile.threads < MAX(tile.k, tile.n) / vector) return;
-    /* A software device takes minutes to compile a large tile. */
-    if (target->device->kind == INGOT_DEVICE_SOFTWARE ? t.rows * t.cols * t.steps * t.depth * t.taps > 9
-                                                      : tile.threads < 64)
-      return;
-    if ((t.split - 1) * tile.stages * tile.k >= k || (t.depth - 1) * tile.k >= k) continue;
-    double time = estimate(p, &t, &tile, target);
-    if (time < r->time) *r = (Ranking){t, time};
+    int cells = 0;
+    for (t.thrift = 0; t.thrift <= 2; t.thrift++) {
+      Tile tile = tiling_tile(&t, k, t.matrix ? 16 : 4 * p->element_bytes, s->target);
+      int64_t groups = tile_count(p, &t, &tile) * t.split;
+      if (!tile.cells || (t.split - 1) * tile.stages * tile.k >= k || (i && groups > (t.matrix ? 2 : 8) * units))
+        return;
+      if (tile.cells != cells) consider(s, &t, &tile);
+      if (groups <= units) break;
+      cells = tile.cells;
+    }
   }
+}
+
+static void vary_stages(Search *s, Tiling t) {
+  const Problem *p = s->p;
+  int depth_k = t.teams_k * (int)fragment_of(t.matrix, s->target).k, deepest = t.matrix && p->known_k ? 3 : 1;
+  /* A software device takes minutes to compile a large tile. */
+  int most_products = s->target->device->kind == INGOT_DEVICE_SOFTWARE ? 4 : INT32_MAX;
+  for (t.taps = 1; t.taps <= p->taps; t.taps += MAX(p->taps - 1, 1))
+    for (t.steps = 1; t.steps <= 4 && (t.steps == 1 || t.steps / 2 * (int64_t)depth_k < p->k / t.taps); t.steps *= 2)
+      for (t.depth = 1; t.depth <= deepest && (t.depth - 1) * t.steps * (int64_t)depth_k < p->k / t.taps; t.depth++) {
+        int all = t.depth * t.steps * t.taps;
+        for (t.ring = all; t.ring >= (t.depth > 1 ? all : t.matrix ? MIN(2, all) : 1); t.ring--)
+          if (all % t.ring == 0 && all * t.rows * t.cols <= most_products) vary_grid(s, t);
+      }
+}
+
+static Tiling direct_tiling(const Problem *p, const Target *target) {
+  Tiling t = {
+      .direct = true, .rows = 1, .cols = 8, .steps = 1, .teams_n = 1, .teams_k = 1, .depth = 1, .ring = 1, .taps = 1};
+  while (t.cols > 1 && round_up(p->n, 4 * (int64_t)t.cols) > p->n + p->n / 4) t.cols /= 2;
+  t.teams_m = (p->m > 128 ? 4 : 1) * (int)target->device->subgroup_size;
+  t.split = p->known_k ? (int)ceil_div(p->k, LONGEST_SUM) : 1;
+  return t;
 }
 
 Tiling tiling_choose(const Problem *p, const Target *target) {
-  if (target_is_scalar(target)) {
-    int cols = getenv("XC") ? atoi(getenv("XC")) : 8;
-    while (cols > 1 && round_up(p->n, 4 * (int64_t)cols) > p->n + p->n / 4) cols /= 2;
-    int split = p->known_k ? (int)ceil_div(p->k, LONGEST_SUM) : 1;
-    return (Tiling){false, true, 1, cols, 1,     (p->m > 128 ? 4 : 1) * (int)target->device->subgroup_size,
-                    1,     1,    1, 1,    split, 1};
-  }
-  Ranking r = {.time = INFINITY};
-  int most = p->matrix ? 8 : 256;
-  for (int rows = 1; rows <= 8; rows += rows < 4 ? 1 : rows)
-    for (int cols = 1; cols <= (p->matrix ? 4 : 2); cols *= 2)
-      for (int tm = 1; tm <= MIN(most, 32); tm *= 2)
-        for (int tn = p->matrix ? 1 : 4; tm * tn <= most && tn <= 32; tn *= 2)
-          for (int tk = 1; tm * tn * tk <= most * (p->matrix && rows * cols <= 4 ? 2 : 1) && tk <= 32; tk *= 2)
-            for (int steps = 1; steps <= 4; steps *= 2)
-              for (int depth = 1; depth <= (p->matrix ? 3 : 1); depth++)
-                for (int taps = 1; taps <= p->taps; taps += MAX(p->taps - 1, 1)) {
-                  int all = depth * steps * taps;
-                  for (int ring = 1; ring <= all; ring++)
-                    if (all % ring == 0 && (ring == all || (depth == 1 && (ring > 1 || !p->matrix))) &&
-                        steps * tk * 4 * taps >= MIN(p->k / 16, 8))
-                      consider(
-                          &r, p,
-                          (Tiling){p->matrix, false, rows, cols, steps, tm, tn, tk, depth, ring, 1, taps, p->dilation},
-                          target);
-                }
-  return r.tiling;
+  if (target_is_scalar(target)) return direct_tiling(p, target);
+  Search s = {p, target, .time = INFINITY};
+  ingot_matrix_shape f = fragment_of(p->matrix, target);
+  int lanes = p->matrix ? (int)target->device->subgroup_size : 1;
+  int least = target->device->kind == INGOT_DEVICE_SOFTWARE ? 1 : 64 / lanes;
+  Tiling t = {.matrix = p->matrix, .dilation = p->dilation};
+  for (t.rows = 1; t.rows <= 8; t.rows += t.rows < 4 ? 1 : t.rows)
+    for (t.cols = 1; t.cols <= (p->matrix ? 4 : 2); t.cols *= 2) {
+      int most = !p->matrix ? 256 : t.rows * t.cols <= 4 ? 16 : 8;
+      for (t.teams_m = 1; t.teams_m <= 16 && (t.teams_m * t.rows - 1) * (int64_t)f.m < 2 * p->m; t.teams_m *= 2)
+        for (t.teams_n = p->matrix ? 1 : 4; t.teams_n <= 32; t.teams_n *= 2) {
+          if (t.teams_n * t.cols * (int64_t)f.n >= 2 * MAX(p->n, 16)) break;
+          int teams = t.teams_m * t.teams_n;
+          for (t.teams_k = MAX(least / teams, 1); teams * t.teams_k <= most && t.teams_k <= 32; t.teams_k *= 2)
+            vary_stages(&s, t);
+        }
+    }
+  return s.best;
 }

@@ -154,7 +154,7 @@ static void describe_step(Builder *b, Step *step, Group *group, const Survey *su
 static void run_passes(Builder *b) {
   Schedule *s = &b->schedule;
   if (!s->g->state->plain) graph_merge_products(s);
-  kernel_prepare_products(s, &b->target);
+  kernel_prepare_products(s, &b->target, &b->plan->runtime->tilings);
   graph_order(s);
   graph_separate_parts(s);
   graph_order(s);

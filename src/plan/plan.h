@@ -53,6 +53,7 @@ typedef struct Runtime {
   ingot_device *device;
   ingot_stream *stream;
   Library library;
+  TilingCache tilings;
   Constant *constants[CONSTANT_BUCKETS];
   ingot_buffer *arena;  /* the intermediate results of whichever plan runs */
   ingot_buffer *status; /* on the host: the status words, then the seed */
@@ -60,7 +61,7 @@ typedef struct Runtime {
   void *progress_user;
   atomic_bool cancel;
   bool overflowed; /* a result did not fit the fp16 in which it was stored */
-  uint32_t runs; /* the seed of random operators */
+  uint32_t runs;   /* the seed of random operators */
   double compile_seconds;
 } Runtime;
 
