@@ -42,4 +42,5 @@ jobs:
             echo "::warning::This runner has no Metal 3 device, so the Metal back end was built but not run."
             ctest --test-dir build --output-on-failure --exclude-regex '^metal_'
           fi
-          pytest
+          # Many of these need fp64, which Metal lacks.
+          INGOT_DEVICE=llvmpipe pytest
