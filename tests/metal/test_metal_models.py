@@ -1,4 +1,4 @@
-"""A case of each kernel template, a small CNN and a small transformer on Metal, against ONNX Runtime."""
+"""A case of each kernel template for GPUs, a small CNN and a small transformer on Metal, against ONNX Runtime."""
 
 import numpy as np
 import onnx

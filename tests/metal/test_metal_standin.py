@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.metal, pytest.mark.skipif(sys.platform == "darwin", re
         ("STANDIN_SWAP", "1", "metal msl_runs_*", "word 0 is 0, not 7"),
         ("STANDIN_IGNORE", "setTexture:atIndex:", "device every_kind_of_argument_*", "texture 0 is not bound"),
         ("STANDIN_IGNORE", "memoryBarrierWithScope:", "metal launches_in_one_*", "word 0 is 7, not 5"),
-        ("STANDIN_IGNORE", "endEncoding", "device every_kind_of_argument_*", "one encoder at a time"),
+        ("STANDIN_IGNORE", "endEncoding", "device every_kind_of_argument_*", "stand-in: a command buffer"),
         ("STANDIN_IGNORE", "setFastMathEnabled:", "device strict_floats_*", "isnan"),
         ("STANDIN_IGNORE", "setUsage:", "device kernels_read_*", "lacks the usage"),
     ],
