@@ -70,8 +70,18 @@ def test_windows(check, channels, multiplier, size):
     g = Graph()
     x = g.input(2, channels, size, size)
     y = g.conv(x, channels, channels * multiplier, 3, 3, group=channels, pads=[1, 1, 1, 1])
+    wide = g.conv(x, channels, channels, 5, 7, group=channels, pads=[2, 3, 2, 3], strides=[2, 1])
     pooled = g.MaxPool(y, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1])
-    check(g, pooled, g.AveragePool(x, kernel_shape=[2, 3], pads=[0, 1, 1, 1]), g.GlobalAveragePool(y))
+    check(g, pooled, g.AveragePool(x, kernel_shape=[2, 3], pads=[0, 1, 1, 1]), g.GlobalAveragePool(y), wide)
+
+
+def test_a_growing_concatenation_copies_nothing():
+    g = Graph()
+    parts = [g.conv(g.input(1, 8, 6, 6), 8, 8, 1, 1)]
+    for count in range(1, 5):
+        parts.append(g.conv(g.Concat(*parts, axis=1), 8 * count, 8, 3, 3, pads=[1, 1, 1, 1]))
+    session = g.check(g.GlobalAveragePool(g.Concat(*parts, axis=1)))
+    assert [row.kernel.split()[0] for row in session.profile(g.feed)] == ["map", *["matmul"] * 5, "reduce"]
 
 
 def attention(g, q, k, v, mask=None):

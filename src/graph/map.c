@@ -164,11 +164,22 @@ Value graph_concat(Graph *g, const Value *parts, size_t count, int axis) {
   shape.dim[axis] = total;
   if (!shape_count(&shape)) return empty(g, node.type, &shape);
   if (node.input_count == 1) return node.input[0];
+  /* A list that grows by one part at a time, as in a dense block, nests. Then no part has to be in two places. */
+  uint64_t shorter = 0, key = (uint64_t)axis;
+  for (int i = 0; i < node.input_count; i++) key = tensor_hash(shorter = key, node.input[i]);
+  Value before = node.input_count > 2 ? table_find(&g->state->joined, &shorter, sizeof shorter) : NULL;
+  if (before) {
+    node.input[1] = node.input[node.input_count - 1];
+    node.input[0] = before;
+    node.input_count = 2;
+  }
   int order[MAX_RANK];
   tensor_order(dominant(node.input, (size_t)node.input_count), order);
   for (int i = 0; i < shape.rank; i++)
     if (order[i] == axis) node.u.concat_axis = i;
-  return add_over(g, &node, &shape, order);
+  Tensor *joined = add_over(g, &node, &shape, order);
+  *table_slot(g->arena, &g->state->joined, &key, sizeof key) = joined;
+  return joined;
 }
 
 static void check_indices(Graph *g, Value indices) {

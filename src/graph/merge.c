@@ -75,10 +75,7 @@ void graph_merge_products(Schedule *s) {
     Sibling sibling = {node, node, node->plan.use_count == 1 ? find_bias(g, node->plan.uses->node, node) : NULL};
     if (sibling.bias) sibling.result = node->plan.uses->node;
     if (has_epilogue(sibling.result)) continue;
-    Value a = node->input[0];
-    size_t size = (size_t)a->shape.rank * sizeof(int64_t);
-    uint64_t key = hash_number(hash_number(a->node->hash, a->offset), p->batch_rank * MAX_RANK + p->m_rank);
-    key = hash_bytes(hash_bytes(key, a->shape.dim, size), a->stride, size);
+    uint64_t key = tensor_hash((uint64_t)p->batch_rank * MAX_RANK + (uint64_t)p->m_rank, node->input[0]);
     void **family = table_slot(g->arena, &by_operand, &key, sizeof key);
     if (!*family) *family = *PUSH(g->arena, families) = NEW(g->arena, Family, 1);
     *PUSH(g->arena, *(Family *)*family) = sibling;

@@ -9,7 +9,8 @@ enum {
   MAX_NODES = 4000000,
   MAX_HOST_DEPTH = 200,
   HOST_INPUT_ELEMENTS = 64,
-  BULK_SLACK_BYTES = 16 << 10
+  PACKED_SLACK_BYTES = 16 << 10,
+  SLACK_BYTES = 64 << 20
 };
 
 static uint64_t signature_of(const Node *node) {
@@ -43,6 +44,7 @@ static void inherit(Graph *g, Node *node) {
   bool on_host = !node->slot && host_can_evaluate(node);
   node->constant = !leaf && !node->slot && !node->salt && node->kind != NODE_CUSTOM;
   node->steady = node->kind != NODE_IOTA;
+  node->quantised = node->weight && ingot_type_bits(node->type) <= 8 && node->type != INGOT_BOOL && node->count > 1;
   node->source_bytes = node->weight ? (int64_t)type_bytes(node->type, node->count) : 0;
   node->loose |= node->kind == NODE_SCORE || node->kind == NODE_ATTENTION;
   node->host_depth = 0;
@@ -51,6 +53,7 @@ static void inherit(Graph *g, Node *node) {
     const Node *from = node->input[i]->node;
     node->constant &= from->constant;
     node->steady &= from->steady && (node->kind == NODE_TAKE || tensor_distinct(node->input[i]) >= from->count);
+    node->quantised |= from->quantised;
     node->bulky |= from->bulky;
     node->loose |= from->loose;
     node->source_bytes = MIN(node->source_bytes + from->source_bytes, INT64_MAX / 8);
@@ -61,7 +64,7 @@ static void inherit(Graph *g, Node *node) {
   int64_t bytes = (int64_t)type_bytes(node->type, node->count);
   if (node->kind == NODE_PAD) node->source_bytes = MIN(4 * node->source_bytes, MAX(node->source_bytes, bytes));
   node->bulky |= node->kind != NODE_PACK && node->kind != NODE_IOTA &&
-                 2 * bytes > 5 * node->source_bytes + 2 * (int64_t)BULK_SLACK_BYTES;
+                 2 * bytes > 5 * node->source_bytes + 2 * (int64_t)(node->quantised ? PACKED_SLACK_BYTES : SLACK_BYTES);
   node->bulky &= node->constant;
   if (node->host)
     node->host_depth = 0;

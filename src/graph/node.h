@@ -128,6 +128,7 @@ struct Node {
   const char *origin;
   bool constant;
   bool steady;          /* a constant made of whole weights, so the same for all input shapes */
+  bool quantised;       /* made from weights of 8 bits or less */
   bool bulky;           /* a constant much larger than the weights behind it, such as a dequantised one */
   bool loose;           /* an activation, which the caller's fp16 choice applies to */
   int64_t source_bytes; /* of the weights behind a constant */
@@ -155,7 +156,7 @@ typedef struct GraphState {
   void *user;
   NodeList kept;
 
-  Table nodes;
+  Table nodes, joined;
   int node_count;
   unsigned epoch;
 } GraphState;
@@ -199,6 +200,9 @@ typedef struct Walk {
 } Walk;
 
 Walk tensor_walk(Value x, int from, int to);
+
+/* Extends a hash by what x holds. */
+uint64_t tensor_hash(uint64_t seed, Value x);
 
 /* Whether x reads all of its node, in storage order. */
 bool tensor_is_identity(Value x);

@@ -110,6 +110,12 @@ Walk tensor_walk(Value x, int from, int to) {
   return walk;
 }
 
+uint64_t tensor_hash(uint64_t seed, Value x) {
+  size_t size = (size_t)x->shape.rank * sizeof(int64_t);
+  return hash_bytes(hash_bytes(hash_number(hash_number(seed, (int64_t)x->node->hash), x->offset), x->shape.dim, size),
+                    x->stride, size);
+}
+
 bool tensor_is_identity(Value x) {
   Walk walk = tensor_walk(x, 0, x->shape.rank);
   if (!walk.rank) return x->node->count == 1;

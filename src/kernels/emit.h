@@ -143,6 +143,9 @@ Reg *emit_value_or_zero(Emitter *e, Node *node, const Lanes *lanes);
 
 const char *emit_op(Emitter *e, Op op, ingot_type type, const char *a, const char *b);
 
+/* What a reduction starts from. */
+const char *emit_identity(Emitter *e, const Node *node);
+
 /* Gives the lanes of a node that the template computes. */
 void emit_know(Emitter *e, const Node *node, const Reg *lanes);
 

@@ -2,7 +2,7 @@
 #include "embedded.h"
 #include "kernels/emit.h"
 
-enum { THREADS = 128, THREADS_PER_UNIT = 512, MAX_WINDOW_LOADS = 640 };
+enum { THREADS = 128, THREADS_PER_UNIT = 512, SMALL_WINDOW = 9 };
 
 int vector_lanes(const Emitter *e, int64_t count) {
   int64_t lanes = 4;
@@ -63,12 +63,13 @@ static bool find_windows(const Emitter *e, const Node *node, int *lanes, Block *
   int count = 0;
   for (int axis = node->shape.rank; axis--;)
     if (!(node->u.axes >> axis & 1) && node->shape.dim[axis] > 1) kept[count++] = node->shape.dim[axis];
-  int64_t busy = (int64_t)e->target->device->compute_units * THREADS_PER_UNIT;
+  /* The more taps, the fewer threads it takes to keep a unit busy. */
+  int64_t busy = (int64_t)e->target->device->compute_units * THREADS_PER_UNIT / (taps > SMALL_WINDOW ? 4 : 1);
+  if (taps > SMALL_WINDOW && node->count / *lanes < 8 * busy) *lanes = MIN(*lanes, 4);
   while (*lanes > 2 && 2 * node->count / *lanes < busy) *lanes /= 2;
   if (count < 2 || !node->input[0]->windowed) return true;
-  for (int rows = 7; rows > 1; rows--)
-    if (kept[1] % rows == 0 && node->count / *lanes / rows >= busy && rows * *lanes <= 32 &&
-        taps * rows <= MAX_WINDOW_LOADS) {
+  for (int rows = target_is_scalar(e->target) ? 4 : 7; rows > 1; rows--)
+    if (kept[1] % rows == 0 && node->count / *lanes / rows >= busy && rows * *lanes <= 32) {
       *block = (Block){kept[1], kept[0], rows, 1};
       break;
     }

@@ -111,8 +111,7 @@ static void end_pass(Emitter *e, const Rows *r) {
 
 static void reduce(Emitter *e, const Rows *r, const Pass *held, Node *node, size_t number) {
   const char *type = type_register(e, node->type);
-  Value identity = graph_identity(e->g, node->op, type_is_float(node->type) ? INGOT_FLOAT32 : node->type);
-  const char *start = emit_literal(e, node->type, *graph_read(e->g, identity));
+  const char *start = emit_identity(e, node);
   emit_line(e, "  %s total%zu[WIDTH];\n  UNROLL for (int i = 0; i < WIDTH; i++) total%zu[i] = %s;", type, number,
             number, start);
   Reg *totals = NEW(e->arena, Reg, (size_t)r->lanes);

@@ -48,10 +48,10 @@ typedef struct Costs {
   double code;                                                     /* to fetch the instructions of one step */
 } Costs;
 
-static const Costs plain_costs = {24,   1.5, 400, 79, 253, 8.6, 1.2, 23, 0.08, 0.05,
-                                  0.05, 340, 115, 57, 50,  6.6, 280, 59, 1.5,  60};
-static const Costs matrix_costs = {18,    1.09, 3460, 89,  163, 4, 1,   21,  0.057, 0.125,
-                                   0.063, 713,  298,  326, 9.6, 7, 271, 114, 2.56,  8.5};
+static const Costs plain_costs = {15,    3.3,  212, 77,  313, 3,   1,   16, 0.047, 0.043,
+                                  0.039, 1980, 275, 207, 26,  131, 506, 41, 1,     81};
+static const Costs matrix_costs = {20,   1.09, 3290, 118, 163,  4,   1,   22,  0.057, 0.114,
+                                   0.06, 944,  350,  249, 10.6, 7.4, 183, 131, 3.4,   10};
 
 enum { REGISTER_FILE = 65536, THREAD_REGISTERS = 255, UNIT_THREADS = 2048, DISPATCH_CYCLES = 5000 };
 

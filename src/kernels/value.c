@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+enum { UNROLLED_WINDOW = 9, UNROLLED_ROW = 32 };
+
 /* An infix operator, or the name of a function in ops.glsl. */
 static const char *const op_text[OP_COUNT] = {
     [OP_NEG] = "neg",
@@ -190,18 +192,55 @@ static void compute_take(Emitter *e, const Node *node, const Lanes *lanes, Reg *
   memcpy(values, emit_value(e, x->node, source), (size_t)lanes->count * sizeof *values);
 }
 
+/* Combines `values`, if `started`, with all the taps from the lanes `first` on. */
+static void fold_taps(Emitter *e, const Node *node, Value taps, const Lanes *first, bool started, Reg *values) {
+  Lanes *moved = lanes_copy(e, first);
+  for (int64_t tap = 0, count = tensor_count(taps); tap < count; tap++, started = true) {
+    Index offset = index_into(e, (Index){.constant = tap}, taps, 0, taps->shape.rank, (Index){0});
+    for (int lane = 0; lane < first->count; lane++) moved->index[lane] = index_add(e, first->index[lane], offset, 1);
+    const Reg *in = emit_value(e, taps->node, moved);
+    for (int lane = 0; lane < first->count; lane++)
+      values[lane].text = started ? emit_op(e, node->op, node->type, values[lane].text, in[lane].text) : in[lane].text;
+  }
+}
+
 static void compute_fold(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
   Value x = node->input[0];
   Tensor kept = *x, taps = *x;
-  for (int axis = 0; axis < x->shape.rank; axis++) (node->u.axes >> axis & 1 ? &kept : &taps)->shape.dim[axis] = 1;
-  Lanes *first = lanes_through(e, lanes, &kept), *moved = lanes_copy(e, lanes);
-  for (int64_t tap = 0, count = tensor_count(&taps); tap < count; tap++) {
-    Index offset = index_into(e, (Index){.constant = tap}, &taps, 0, x->shape.rank, (Index){0});
-    for (int lane = 0; lane < lanes->count; lane++) moved->index[lane] = index_add(e, first->index[lane], offset, 1);
-    const Reg *in = emit_value(e, x->node, moved);
-    for (int lane = 0; lane < lanes->count; lane++)
-      values[lane].text = tap ? emit_op(e, node->op, node->type, values[lane].text, in[lane].text) : in[lane].text;
+  int outer = 0;
+  for (int axis = x->shape.rank; axis--;) {
+    (node->u.axes >> axis & 1 ? &kept : &taps)->shape.dim[axis] = 1;
+    if (node->u.axes >> axis & 1) outer = axis;
   }
+  Lanes *first = lanes_through(e, lanes, &kept);
+  int64_t count = tensor_count(&taps), rows = taps.shape.dim[outer];
+  if (count <= (rows < count ? UNROLLED_WINDOW : UNROLLED_ROW) || e->early.phase) {
+    fold_taps(e, node, &taps, first, false, values);
+    return;
+  }
+  /* Fetching the instructions of a large window takes longer than running them, so its rows are a loop. */
+  const char **totals = NEW(e->arena, const char *, (size_t)lanes->count), *start = emit_identity(e, node);
+  for (int lane = 0; lane < lanes->count; lane++) {
+    values[lane].text = totals[lane] = arena_format(e->arena, "total%d", ++e->names);
+    emit_line(e, "  %s %s = %s;", type_register(e, node->type), totals[lane], start);
+  }
+  const char *row = arena_format(e->arena, "tap%d", ++e->names);
+  emit_open(e, "  LOOP for (int %s = 0; %s < %d; %s++)", row, row, (int)rows, row);
+  Index at = index_variable(e, row, rows, true);
+  for (int lane = 0; lane < lanes->count; lane++)
+    first->index[lane] = index_add(e, first->index[lane], at, taps.stride[outer]);
+  taps.shape.dim[outer] = 1;
+  fold_taps(e, node, &taps, first, true, values);
+  for (int lane = 0; lane < lanes->count; lane++) {
+    emit_line(e, "  %s = %s;", totals[lane], values[lane].text);
+    values[lane].text = totals[lane];
+  }
+  emit_close(e);
+}
+
+const char *emit_identity(Emitter *e, const Node *node) {
+  Value identity = graph_identity(e->g, node->op, type_is_float(node->type) ? INGOT_FLOAT32 : node->type);
+  return emit_literal(e, node->type, *graph_read(e->g, identity));
 }
 
 Reg *emit_value(Emitter *e, Node *node, const Lanes *lanes) {
