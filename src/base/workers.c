@@ -42,17 +42,21 @@ static void *worker(void *crew) {
   return NULL;
 }
 
+bool worker_start(pthread_t *thread, void *(*body)(void *context), void *context) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  bool started = !pthread_create(thread, &attributes, body, context);
+  pthread_attr_destroy(&attributes);
+  return started;
+}
+
 ingot_status workers_run(const Work *work) {
   Crew crew = {.work = work};
   pthread_t threads[MAX_WORKERS];
   size_t started = 0, reported = 0, wanted = work->count > 1 ? MIN(work->count, core_count()) - 1 : 0;
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, STACK_BYTES);
   /* The caller works too, so a thread that cannot start costs only time. */
-  while (started < MIN(wanted, MAX_WORKERS) && !pthread_create(&threads[started], &attributes, worker, &crew))
-    started++;
-  pthread_attr_destroy(&attributes);
+  while (started < MIN(wanted, MAX_WORKERS) && worker_start(&threads[started], worker, &crew)) started++;
   while (run_next(&crew))
     if (work->finished) work->finished(work->context, reported = crew.done);
   while (started) pthread_join(threads[--started], NULL);

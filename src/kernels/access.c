@@ -22,17 +22,17 @@ const char *type_register(Emitter *e, ingot_type type) {
 /* The bits are a uint with the element in its low end, or a uvec2. The functions are in types.glsl. */
 const char *emit_decode(Emitter *e, ingot_type type, const char *bits) {
   type_register(e, type);
-  return arena_format(e->arena, "decode_%s(%s)", ingot_type_name(type), bits);
+  return emit_text(e, "decode_%s(%s)", ingot_type_name(type), bits);
 }
 
 const char *emit_encode(Emitter *e, ingot_type type, const char *value) {
-  return arena_format(e->arena, "encode_%s(%s)", ingot_type_name(type), value);
+  return emit_text(e, "encode_%s(%s)", ingot_type_name(type), value);
 }
 
 const char *emit_literal(Emitter *e, ingot_type type, Scalar value) {
   if (type == INGOT_BOOL) return value.i ? "true" : "false";
   if (type_is_float(type) ? value.f == 0 && !signbit(value.f) : !value.i)
-    return arena_format(e->arena, "%s(0)", type_register(e, type));
+    return emit_text(e, "%s(0)", type_register(e, type));
   if (ingot_type_bits(type) < 32)
     type = type_is_float(type) ? INGOT_FLOAT32 : type_class(type) == CLASS_SIGNED ? INGOT_INT32 : INGOT_UINT32;
   uint32_t words[2] = {0};
@@ -40,7 +40,7 @@ const char *emit_literal(Emitter *e, ingot_type type, Scalar value) {
   scalar_store(type, words, 0, value);
   for (int i = 0; i < ingot_type_bits(type) / 32; i++)
     text[i] = e->target->generic ? emit_argument(e, words[i]) : arena_format(e->arena, "0x%xu", words[i]);
-  return emit_decode(e, type, text[1] ? arena_format(e->arena, "uvec2(%s, %s)", text[0], text[1]) : text[0]);
+  return emit_decode(e, type, text[1] ? emit_text(e, "uvec2(%s, %s)", text[0], text[1]) : text[0]);
 }
 
 /* Moves the lanes from the node's flat indices to those of the node that owns its memory. */
@@ -71,13 +71,13 @@ static int find_run(const Lanes *lanes, int first, int bits, const bool *done, i
 static const char *address_text(Emitter *e, const char *base, Index at, int bits, int length) {
   if (bits < 8) {
     const char *index = index_text(e, at);
-    const char *address = arena_format(e->arena, "at(%s, %s / %d, 1)", base, index, 8 / bits);
-    return bits * length >= 8 ? address : arena_format(e->arena, "%s, %s %% %d * %d", address, index, 8 / bits, bits);
+    const char *address = emit_text(e, "at(%s, %s / %d, 1)", base, index, 8 / bits);
+    return bits * length >= 8 ? address : emit_text(e, "%s, %s %% %d * %d", address, index, 8 / bits, bits);
   }
   const char *start = emit_let(e, "Address", "at(%s, %s, %d)", base, index_text(e, (Index){at.terms}), bits / 8);
   if (!at.constant) return start;
-  return arena_format(
-      e->arena, "at(%s, %s, %d)", start,
+  return emit_text(
+      e, "at(%s, %s, %d)", start,
       e->target->generic ? index_text(e, (Index){.constant = at.constant}) : emit_size(e, at.constant, true), bits / 8);
 }
 
@@ -85,20 +85,20 @@ static const char *vector_type(int bits) { return bits == 128 ? "uvec4" : bits =
 
 static Reg component(Emitter *e, const char *vector, int span, ingot_type format, int position) {
   int bits = ingot_type_bits(format), bit = position * bits;
-  if (bits == 64) return (Reg){emit_decode(e, format, arena_format(e->arena, "%s.%s", vector, bit ? "zw" : "xy"))};
-  Reg reg = {.word = span > 32 ? arena_format(e->arena, "%s.%c", vector, "xyzw"[bit / 32]) : vector, .format = format};
+  if (bits == 64) return (Reg){emit_decode(e, format, emit_text(e, "%s.%s", vector, bit ? "zw" : "xy"))};
+  Reg reg = {.word = span > 32 ? emit_text(e, "%s.%c", vector, "xyzw"[bit / 32]) : vector, .format = format};
   reg.part = bit % 32 / bits;
   if (format == INGOT_FLOAT16)
-    reg.text = arena_format(e->arena, "unpackHalf2x16(%s).%c", reg.word, "xy"[reg.part]);
+    reg.text = emit_text(e, "unpackHalf2x16(%s).%c", reg.word, "xy"[reg.part]);
   else
-    reg.text = emit_decode(e, format, bit % 32 ? arena_format(e->arena, "%s >> %d", reg.word, bit % 32) : reg.word);
+    reg.text = emit_decode(e, format, bit % 32 ? emit_text(e, "%s >> %d", reg.word, bit % 32) : reg.word);
   return reg;
 }
 
 static const char *load_vector(Emitter *e, const char *base, Index at, Guard guard, int bits, int length) {
   int span = bits * length;
   const char *type = vector_type(span);
-  const char *early = e->early.phase ? arena_format(e->arena, "early%d[item]", e->early.next++) : NULL;
+  const char *early = e->early.phase ? emit_text(e, "early%d[item]", e->early.next++) : NULL;
   if (e->early.phase == EARLY_USE) return early;
   const char *address = address_text(e, base, at, bits, length);
   const char *vector = guard ? emit_let(e, type, "%s ? load%d(%s) : %s(0)", guard, span, address, type)
@@ -159,7 +159,7 @@ static const char *pack(Emitter *e, ingot_type format, const Reg *const *values,
   Text text = {.arena = e->arena};
   for (int i = 0; i < count; i += each)
     text_format(&text, "%s%s", i ? ", " : "", pack_word(e, format, values + i, each));
-  return arena_format(e->arena, "%s(%s)", vector_type(count * bits), text.data);
+  return emit_text(e, "%s(%s)", vector_type(count * bits), text.data);
 }
 
 /* Reports values that the model's type holds and fp16 does not. */

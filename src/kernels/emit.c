@@ -1,15 +1,46 @@
 /* The text of generated functions: scopes, variables and arguments. */
 #include "kernels/emit.h"
 
-#include <stdio.h>
-#include <string.h>
-
 enum { LINE_BYTES = 4096 };
 
+static char *format_number(char *end, int number) {
+  *--end = 0;
+  unsigned rest = number < 0 ? 0 - (unsigned)number : (unsigned)number;
+  do *--end = (char)('0' + rest % 10);
+  while (rest /= 10);
+  if (number < 0) *--end = '-';
+  return end;
+}
+
+/* As vsnprintf for %s, %d, %c and %%. With vsnprintf itself, printing was a third of the time that a new shape takes.
+ */
 static size_t format_line(Emitter *e, char *line, const char *format, va_list args) {
-  int length = vsnprintf(line, LINE_BYTES, format, args);
-  if (length >= LINE_BYTES) graph_refuse(e->g, "a generated line is over %d bytes", LINE_BYTES);
-  return (size_t)length;
+  size_t length = 0;
+  for (; *format; format++) {
+    char digits[12] = {*format};
+    const char *part = digits;
+    if (*format == '%' && *++format == 's')
+      part = va_arg(args, const char *);
+    else if (digits[0] == '%' && *format == 'd')
+      part = format_number(digits + sizeof digits, va_arg(args, int));
+    else if (digits[0] == '%' && *format == 'c')
+      digits[0] = (char)va_arg(args, int);
+    for (; *part; part++) {
+      if (length + 1 == LINE_BYTES) graph_refuse(e->g, "a generated line is over %d bytes", LINE_BYTES);
+      line[length++] = *part;
+    }
+  }
+  line[length] = 0;
+  return length;
+}
+
+const char *emit_text(Emitter *e, const char *format, ...) {
+  char line[LINE_BYTES];
+  va_list args;
+  va_start(args, format);
+  size_t length = format_line(e, line, format, args);
+  va_end(args);
+  return arena_copy(e->arena, line, length + 1);
 }
 
 static void add_line(Emitter *e, const char *end, const char *format, va_list args) {
@@ -62,34 +93,32 @@ const char *emit_let(Emitter *e, const char *type, const char *format, ...) {
   va_start(args, format);
   size_t length = format_line(e, line, format, args);
   va_end(args);
-  char *name = emit_recall(e, line, length);
+  const char *name = emit_recall(e, line, length);
   if (name) return name;
-  name = NEW(e->arena, char, 16);
-  snprintf(name, 16, "v%d", ++e->names);
-  emit_remember(e, line, length, name);
+  name = emit_text(e, "v%d", ++e->names);
+  emit_remember(e, line, length, (void *)name);
   const char *parts[] = {"  ", type, " ", name, " = ", line, ";\n"};
   for (size_t i = 0; i < COUNT_OF(parts); i++) text_add(&e->kernel->functions, parts[i]);
   return name;
 }
 
 const char *emit_argument(Emitter *e, uint32_t value) {
-  size_t word = e->kernel->words.count, pushed = kernel_push_words(e->target->device);
+  int word = (int)e->kernel->words.count, pushed = (int)kernel_push_words(e->target->device);
   *PUSH(e->arena, e->kernel->words) = value;
-  return arena_format(e->arena, word < pushed ? "push.word[%zu]" : "spilled(%zu)",
-                      word < pushed ? word : word - pushed);
+  return emit_text(e, word < pushed ? "push.word[%d]" : "spilled(%d)", word < pushed ? word : word - pushed);
 }
 
 const char *emit_size(Emitter *e, int64_t value, bool fixed) {
   if (value > INT32_MAX || value <= INT32_MIN)
     graph_refuse(e->g, "a tensor has over 2^31 elements, which is the limit");
-  if (fixed || !e->target->generic) return arena_format(e->arena, value < 0 ? "(%d)" : "%d", (int)value);
-  return arena_format(e->arena, "int(%s)", emit_argument(e, (uint32_t)value));
+  if (fixed || !e->target->generic) return emit_text(e, value < 0 ? "(%d)" : "%d", (int)value);
+  return emit_text(e, "int(%s)", emit_argument(e, (uint32_t)value));
 }
 
 void emit_define(Emitter *e, const char *name, int64_t value) { emit_define_size(e, name, value, true); }
 
 void emit_define_size(Emitter *e, const char *name, int64_t value, bool fixed) {
-  text_format(&e->kernel->defines, "#define %s %s\n", name, emit_size(e, value, fixed));
+  text_add(&e->kernel->defines, emit_text(e, "#define %s %s\n", name, emit_size(e, value, fixed)));
 }
 
 void emit_grid(Emitter *e, int64_t groups, int threads) {
@@ -105,7 +134,7 @@ const char *emit_address(Emitter *e, const Node *owner) {
   if (e->operands[operand]) return e->operands[operand];
   *PUSH(e->arena, e->kernel->addresses) = (AddressWord){(int)e->kernel->words.count, owner ? (int)operand : -1};
   const char *low = emit_argument(e, 0), *high = emit_argument(e, 0);
-  const char *name = owner ? arena_format(e->arena, "OPERAND_%zu", e->kernel->addresses.count) : "STATUS";
+  const char *name = owner ? emit_text(e, "OPERAND_%d", (int)e->kernel->addresses.count) : "STATUS";
   text_format(&e->kernel->defines, "#define %s address(%s, %s)\n", name, low, high);
   return e->operands[operand] = name;
 }

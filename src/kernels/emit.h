@@ -62,8 +62,9 @@ typedef struct Emitter {
   known; /* nodes that the template computes */
 } Emitter;
 
-/* Text (emit.c) */
+/* Text (emit.c). Formats take %s, %d, %c and %% alone. */
 
+const char *emit_text(Emitter *e, const char *format, ...) PRINTF_LIKE(2);
 void emit_line(Emitter *e, const char *format, ...) PRINTF_LIKE(2);
 void emit_open(Emitter *e, const char *format, ...) PRINTF_LIKE(2); /* a function or loop, up to emit_close */
 void emit_close(Emitter *e);

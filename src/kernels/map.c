@@ -87,7 +87,7 @@ void generate_map(Emitter *e) {
   }
   lanes = (int)gcd(lanes, block.stride);
   int64_t items = root->count / lanes / block.rows;
-  e->kernel->name = arena_format(e->arena, "map %dx%d", block.rows, lanes);
+  e->kernel->name = emit_text(e, "map %dx%d", block.rows, lanes);
   e->kernel->template = map_glsl;
   emit_define_size(e, "ITEMS", items, false);
   emit_grid(e, ceil_div(items, THREADS), THREADS);

@@ -16,7 +16,7 @@ void emit_fragments(Emitter *e) {
 }
 
 const char *emit_quad(Emitter *e, const Reg *v) {
-  return arena_format(e->arena, "Quad(%s, %s, %s, %s)", v[0].text, v[1].text, v[2].text, v[3].text);
+  return emit_text(e, "Quad(%s, %s, %s, %s)", v[0].text, v[1].text, v[2].text, v[3].text);
 }
 
 static Index batch_start(Emitter *e, const Product *p, Value x) {

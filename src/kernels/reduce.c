@@ -109,23 +109,23 @@ static void end_pass(Emitter *e, const Rows *r) {
   if (!r->passes) emit_close(e);
 }
 
-static void reduce(Emitter *e, const Rows *r, const Pass *held, Node *node, size_t number) {
+static void reduce(Emitter *e, const Rows *r, const Pass *held, Node *node, int number) {
   const char *type = type_register(e, node->type);
   const char *start = emit_identity(e, node);
-  emit_line(e, "  %s total%zu[WIDTH];\n  UNROLL for (int i = 0; i < WIDTH; i++) total%zu[i] = %s;", type, number,
-            number, start);
+  emit_line(e, "  %s total%d[WIDTH];\n  UNROLL for (int i = 0; i < WIDTH; i++) total%d[i] = %s;", type, number, number,
+            start);
   Reg *totals = NEW(e->arena, Reg, (size_t)r->lanes);
   for (int lane = 0; lane < r->lanes; lane++)
-    totals[lane].text = arena_format(e->arena, "total%zu[%d]", number, r->across ? lane : 0);
+    totals[lane].text = emit_text(e, "total%d[%d]", number, r->across ? lane : 0);
   for (int step = 0; step < MAX(r->passes, 1); step++) {
     Pass pass = begin_pass(e, r, held, step);
     const Reg *values = emit_input(e, node->input[0], pass.lanes);
     for (int lane = 0; lane < r->lanes; lane++)
-      emit_line(e, "  if (%s) %s = reduce%zu(%s, %s);", pass.inside ? pass.inside : "true", totals[lane].text, number,
+      emit_line(e, "  if (%s) %s = reduce%d(%s, %s);", pass.inside ? pass.inside : "true", totals[lane].text, number,
                 totals[lane].text, values[lane].text);
     end_pass(e, r);
   }
-  emit_line(e, "  combine%zu(total%zu);", number, number);
+  emit_line(e, "  combine%d(total%d);", number, number);
   for (int lane = 0; type_is_integer(node->type) && lane < r->lanes; lane++)
     totals[lane].text = emit_op(e, OP_OR, node->type, totals[lane].text, totals[lane].text);
   emit_know(e, node, totals);
@@ -162,13 +162,13 @@ static void preload(Emitter *e, Node *node, const Lanes *lanes, int *budget) {
 static void declare_reductions(Emitter *e) {
   static const char *const names[] = {[OP_ADD] = "add", [OP_MUL] = "mul", [OP_MIN] = "min", [OP_MAX] = "max"};
   const NodeList *list = &e->group->reductions;
-  for (size_t i = 0; i < list->count; i++) {
+  for (int i = 0; i < (int)list->count; i++) {
     const char *type = type_register(e, list->at[i]->type);
     bool declared = false;
-    for (size_t j = 0; j < i; j++) declared |= !strcmp(type, type_register(e, list->at[j]->type));
+    for (int j = 0; j < i; j++) declared |= !strcmp(type, type_register(e, list->at[j]->type));
     if (!declared) emit_line(e, "shared %s exchange_%s[WIDTH * THREADS];", type, type);
-    emit_line(e, "#define reduce%zu op_%s\nCOMBINE(combine%zu, %s, reduce%zu, exchange_%s)", i, names[list->at[i]->op],
-              i, type, i, type);
+    emit_line(e, "#define reduce%d op_%s\nCOMBINE(combine%d, %s, reduce%d, exchange_%s)", i, names[list->at[i]->op], i,
+              type, i, type);
     /* Shuffles of 64 bits are a feature of their own. */
     if (ingot_type_bits(list->at[i]->type) == 64) e->kernel->full_subgroups = false;
   }
@@ -178,8 +178,7 @@ void generate_reduce(Emitter *e) {
   const ingot_device_info *device = e->target->device;
   Rows r = find_rows(e);
   int rows_per_group = r.threads / r.sharers;
-  e->kernel->name =
-      arena_format(e->arena, "reduce %s %dx%dx%d", r.across ? "columns" : "rows", r.sharers, r.passes, r.lanes);
+  e->kernel->name = emit_text(e, "reduce %s %dx%dx%d", r.across ? "columns" : "rows", r.sharers, r.passes, r.lanes);
   e->kernel->template = reduce_glsl;
   e->kernel->full_subgroups = device->features & INGOT_FEATURE_SUBGROUPS && r.threads % device->subgroup_size == 0;
   emit_define(e, "SHARERS", r.sharers);
@@ -198,7 +197,7 @@ void generate_reduce(Emitter *e) {
   }
   if (r.passes == 1 && e->group->root->count != e->group->reductions.at[0]->count)
     preload(e, e->group->root, held->lanes, &(int){MAX_PRELOADS});
-  for (size_t i = e->group->reductions.count; i--;) reduce(e, &r, held, e->group->reductions.at[i], i);
+  for (size_t i = e->group->reductions.count; i--;) reduce(e, &r, held, e->group->reductions.at[i], (int)i);
   for (size_t i = 0; i < e->group->stores.count; i++) store(e, &r, held, e->group->stores.at[i]);
   emit_close(e);
 }

@@ -22,7 +22,7 @@ void generate_routine(Emitter *e) {
   emit_define_size(e, "ITEMS", node->u.routine.threads, false);
   emit_grid(e, ceil_div(node->u.routine.threads, ROUTINE_THREADS), ROUTINE_THREADS);
   for (int i = 0; i < routine->sizes; i++)
-    emit_define_size(e, arena_format(e->arena, "SIZE_%d", i), node->u.routine.size[i], false);
+    emit_define_size(e, emit_text(e, "SIZE_%d", i), node->u.routine.size[i], false);
   for (int i = 0; i < node->input_count; i++) {
     Value x = node->input[i];
     emit_open(e, "#define Input%d %s\nInput%d input%d(int i)", i, type_register(e, x->type), i, i);

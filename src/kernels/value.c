@@ -221,10 +221,10 @@ static void compute_fold(Emitter *e, const Node *node, const Lanes *lanes, Reg *
   /* Fetching the instructions of a large window takes longer than running them, so its rows are a loop. */
   const char **totals = NEW(e->arena, const char *, (size_t)lanes->count), *start = emit_identity(e, node);
   for (int lane = 0; lane < lanes->count; lane++) {
-    values[lane].text = totals[lane] = arena_format(e->arena, "total%d", ++e->names);
+    values[lane].text = totals[lane] = emit_text(e, "total%d", ++e->names);
     emit_line(e, "  %s %s = %s;", type_register(e, node->type), totals[lane], start);
   }
-  const char *row = arena_format(e->arena, "tap%d", ++e->names);
+  const char *row = emit_text(e, "tap%d", ++e->names);
   emit_open(e, "  LOOP for (int %s = 0; %s < %d; %s++)", row, row, (int)rows, row);
   Index at = index_variable(e, row, rows, true);
   for (int lane = 0; lane < lanes->count; lane++)
@@ -287,7 +287,7 @@ void emit_know(Emitter *e, const Node *node, const Reg *lanes) {
 Reg *emit_anchored(Emitter *e, const Lanes *lanes, const char *name) {
   Reg *anchor = NEW(e->arena, Reg, (size_t)lanes->count);
   for (int lane = 0; lane < lanes->count; lane++)
-    anchor[lane].text = name ? arena_format(e->arena, "%s[%d].%c", name, lane / 4, "xyzw"[lane % 4])
+    anchor[lane].text = name ? emit_text(e, "%s[%d].%c", name, lane / 4, "xyzw"[lane % 4])
                              : emit_literal(e, e->group->anchor->type, (Scalar){0});
   emit_know(e, e->group->anchor, anchor);
   return emit_value(e, e->group->root, lanes);

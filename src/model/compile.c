@@ -40,7 +40,7 @@ static Entry *build_entry(Lowering *l, NodeList outputs) {
   run->unfinished = calloc(1, sizeof(Entry));
   if (!run->unfinished)
     arena_fail(run->arena, INGOT_ERROR_MEMORY, "out of host memory: %zu bytes needed", sizeof(Entry));
-  plan_build(&run->unfinished->plan, &run->model->runtime, &l->graph, outputs);
+  plan_build(&run->unfinished->plan, &run->model->runtime, &l->graph, outputs, !run->is_guess);
   return run->unfinished;
 }
 
@@ -87,6 +87,7 @@ static const void *evaluate(Graph *g, Value x, void *user) {
   Lowering *l = user;
   Run *run = l->run;
   const char *origin = g->origin;
+  if (run->is_guess) graph_refuse(g, "the plan depends on values");
   l->cut = true;
   NodeList outputs = {0};
   int slot = temporary_slot(run, x->type, tensor_count(x), INGOT_MEMORY_HOST);
@@ -201,12 +202,9 @@ static void copy_results(void *context) {
     results[i].pieces = arena_copy(arena, results[i].pieces, results[i].count * sizeof(Piece));
 }
 
-Task run_find_task(Run *run) {
-  ingot_model *model = run->model;
-  Entry *entry = find_entry(model, run_key(run));
-  if (entry) return (Task){&entry->plan, entry->plan.slots.at, entry->results};
-
-  double start = clock_seconds() - model->runtime.compile_seconds;
+/* Lowers the model. Unless it had to be cut, the plan is left unfinished in the run, and the task is not set. */
+static Task lower(Run *run, double *waited) {
+  const ingot_model *model = run->model;
   Lowering l = {run, {run->arena, .state = &l.state}, {.evaluate = evaluate, .user = &l}};
   l.state.generic = shapes_will_change(run);
   l.state.fp16 = model->precision == INGOT_PRECISION_FP16;
@@ -217,16 +215,33 @@ Task run_find_task(Run *run) {
   l.state.generic |= shapes_will_change(run);
   NodeList outputs = {0};
   Result *results = lower_outputs(&l, values, &outputs);
-  Task task;
+  *waited = l.waited;
   if (l.cut) {
-    task = segment_task(&l, outputs);
-  } else {
-    entry = build_entry(&l, outputs);
-    arena_check(run->arena, arena_try(&entry->plan.arena, copy_results, &(Copying){entry, results, run->output_count}));
-    keep_entry(run, run_key(run));
-    task = (Task){&entry->plan, entry->plan.slots.at};
+    Task task = segment_task(&l, outputs);
+    task.results = results;
+    return task;
   }
-  task.results = results;
-  model->stats.plan_seconds = clock_seconds() - model->runtime.compile_seconds - start - l.waited;
-  return task;
+  Entry *entry = build_entry(&l, outputs);
+  arena_check(run->arena, arena_try(&entry->plan.arena, copy_results, &(Copying){entry, results, run->output_count}));
+  return (Task){0};
+}
+
+void run_plan_ahead(Run *run) { lower(run, &(double){0}); }
+
+void run_keep_plan(Run *run) { keep_entry(run, run_key(run)); }
+
+Task run_find_task(Run *run) {
+  ingot_model *model = run->model;
+  const Entry *guess = ahead_finish(model) ? model->entries[0] : NULL;
+  Entry *entry = find_entry(model, run_key(run));
+  bool is_new = !entry || entry == guess;
+  if (!entry) {
+    double waited, start = clock_seconds() - model->runtime.compile_seconds;
+    Task task = lower(run, &waited);
+    model->stats.plan_seconds = clock_seconds() - model->runtime.compile_seconds - start - waited;
+    if (task.plan) return task;
+    entry = keep_entry(run, run_key(run));
+  }
+  if (is_new) ahead_start(run);
+  return (Task){&entry->plan, entry->plan.slots.at, entry->results};
 }

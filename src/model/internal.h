@@ -29,23 +29,6 @@ typedef struct Entry {
 
 enum { CACHED_PLANS = 96 };
 
-struct ingot_model {
-  OnnxModel *onnx;
-  Arena arena; /* for the lists below */
-  LIST(ingot_buffer *) weights;
-  LIST(ingot_kernel *) kernels; /* of the user's operators */
-  bool plain;
-
-  pthread_mutex_t lock; /* guards the rest */
-  Runtime runtime;
-  ingot_precision precision;
-  bool *input_was_read;         /* by lowering, so that plans depend on its values */
-  Entry *entries[CACHED_PLANS]; /* the latest first */
-  ingot_buffer *staged_inputs, *staged_outputs;
-  Arena scratch;
-  ingot_run_stats stats;
-};
-
 typedef struct Run {
   ingot_model *model;
   Arena *arena;
@@ -61,7 +44,36 @@ typedef struct Run {
   size_t input_slots, started_outputs;
   LIST(ingot_buffer *) temporary;
   Entry *unfinished;
+  bool is_guess; /* has shapes and no data, and is only planned */
 } Run;
+
+/* The planning of the run that is expected next. */
+typedef struct Ahead {
+  Shape *shapes; /* of the inputs, in the latest run with a new plan */
+  Arena arena;
+  Run run;
+  pthread_t thread;
+  bool running;
+  ingot_status status;
+} Ahead;
+
+struct ingot_model {
+  OnnxModel *onnx;
+  Arena arena; /* for the lists below */
+  LIST(ingot_buffer *) weights;
+  LIST(ingot_kernel *) kernels; /* of the user's operators */
+  bool plain;
+
+  pthread_mutex_t lock; /* guards the rest */
+  Runtime runtime;
+  ingot_precision precision;
+  bool *input_was_read;         /* by lowering, so that plans depend on its values */
+  Entry *entries[CACHED_PLANS]; /* the latest first */
+  ingot_buffer *staged_inputs, *staged_outputs;
+  Arena scratch;
+  Ahead ahead;
+  ingot_run_stats stats;
+};
 
 #define run_refuse(run, ...) arena_fail((run)->arena, INGOT_ERROR_ARGUMENT, __VA_ARGS__)
 
@@ -98,6 +110,12 @@ typedef struct Task {
 /* compile.c */
 Task run_find_task(Run *run);
 void run_task(Run *run, Task task);
+void run_plan_ahead(Run *run); /* leaves the plan unfinished, for run_keep_plan */
+void run_keep_plan(Run *run);
 void entry_free(Entry *entry);
+
+/* ahead.c */
+void ahead_start(const Run *run);
+bool ahead_finish(ingot_model *model); /* says whether the cache gained a plan */
 
 #endif

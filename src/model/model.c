@@ -38,6 +38,7 @@ static void load(void *context) {
   arena_check(&model->arena, onnx_read(&l->source, &model->onnx));
   const ingot_model_info *info = onnx_info(model->onnx);
   model->input_was_read = NEW(&model->arena, bool, info->input_count + info->default_count);
+  model->ahead.shapes = NEW(&model->arena, Shape, info->input_count + info->default_count);
 }
 
 static ingot_status load_source(ingot_device *device, OnnxSource source, const ingot_model_options *options,
@@ -58,7 +59,7 @@ static ingot_status load_source(ingot_device *device, OnnxSource source, const i
   model->plain = options->plain;
   model->runtime.progress = options->progress;
   model->runtime.progress_user = options->progress_user;
-  model->scratch.limit = PLANNING_BYTES;
+  model->scratch.limit = model->ahead.arena.limit = PLANNING_BYTES;
   source.data_dir = options->data_dir;
   source.operators = options->operators;
   source.operator_count = options->operator_count;
@@ -83,6 +84,7 @@ ingot_status ingot_model_load_memory(ingot_device *device, const void *data, siz
 }
 
 static void forget_plans(ingot_model *model) {
+  ahead_finish(model);
   for (int i = 0; i < CACHED_PLANS; i++) {
     entry_free(model->entries[i]);
     model->entries[i] = NULL;
@@ -100,6 +102,7 @@ void ingot_model_release(ingot_model *model) {
   onnx_free(model->onnx);
   arena_free(&model->arena);
   arena_free(&model->scratch);
+  arena_free(&model->ahead.arena);
   pthread_mutex_destroy(&model->lock);
   free(model);
 }
@@ -139,8 +142,8 @@ static ingot_status run_model(Run run) {
   ingot_status status = attempt(run);
   if (status && model->runtime.overflowed && model->precision == INGOT_PRECISION_FP16) {
     log_message(INGOT_LOG_WARNING, "a value is too large for fp16, so the model runs at its own precision from now on");
-    model->precision = INGOT_PRECISION_MODEL;
     forget_plans(model);
+    model->precision = INGOT_PRECISION_MODEL;
     status = attempt(run);
   }
   model->runtime.runs++;

@@ -155,7 +155,6 @@ static void run_passes(Builder *b) {
   Schedule *s = &b->schedule;
   if (!s->g->state->plain) graph_merge_products(s);
   kernel_prepare_products(s, &b->target, &b->plan->runtime->tilings);
-  graph_order(s);
   graph_separate_parts(s);
   graph_order(s);
   graph_fuse(s);
@@ -204,11 +203,13 @@ static void fold(void *context) {
   plan_run(&f->plan, arena, NULL, NULL);
 }
 
-void plan_build(Plan *plan, Runtime *runtime, Graph *g, NodeList outputs) {
+void plan_build(Plan *plan, Runtime *runtime, Graph *g, NodeList outputs, bool may_compute) {
   plan->runtime = runtime;
   library_begin(&runtime->library);
   Builder b = {plan, {g, outputs}, kernel_target(ingot_device_describe(runtime->device), g->state)};
   build(&b);
+  if (!may_compute && (b.missing.count || runtime->library.pending.count))
+    graph_refuse(g, "the plan needs new kernels or constants");
   if (!b.missing.count) {
     library_compile(runtime, g->arena);
     return;

@@ -108,8 +108,9 @@ void runtime_close(Runtime *runtime);
 ingot_status runtime_reserve(Runtime *runtime, ingot_buffer **buffer, size_t size, ingot_memory memory);
 
 /* Fills the zeroed `plan` with the steps that compute `outputs`, and computes the constants that they need. It unwinds
- * on a failure; the plan must be cleared either way. */
-void plan_build(Plan *plan, Runtime *runtime, Graph *g, NodeList outputs);
+ * on a failure; the plan must be cleared either way. Unless it `may_compute`, it fails where it would have to compile
+ * or run a kernel. */
+void plan_build(Plan *plan, Runtime *runtime, Graph *g, NodeList outputs, bool may_compute);
 void plan_clear(Plan *plan);
 
 /* A hash of all that decides the plan for `outputs`, which does not depend on how slots are numbered. The slots are
