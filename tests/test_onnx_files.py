@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import time
 
 import ml_dtypes
@@ -205,6 +206,17 @@ def test_load_time_is_linear():
         return min(times)
 
     assert seconds(100_000) < 40 * seconds(10_000)
+
+
+def test_weights_are_not_copied_to_the_heap(tmp_path, cli):
+    """They lie in a branch, and the process may not write to half as much memory."""
+    branch = helper.make_graph([], "branch", [], [onnx.ValueInfoProto(name="w")])
+    branch.initializer.add(name="w", data_type=1, dims=[2**25], raw_data=bytes(2**27))
+    model = tiny.model("(bool c) => (float[N] y) { y = If(c) }")
+    model.graph.node[0].attribute.append(helper.make_attribute("then_branch", branch))
+    path = write(tmp_path / "large.onnx", model.SerializeToString())
+    result = cli("info", path, "--json", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**26, 2**26)))
+    assert str(2**27) in result.stdout
 
 
 def external(folder, location, **entries):

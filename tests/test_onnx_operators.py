@@ -138,6 +138,7 @@ SELECTION = [
         for how in ("none", "add", "mul", "min", "max")
     ),
     case("ScatterND", real(6, 5, 70), whole(0, 5, 4, 9, 2), real(4, 9, 70), reduction="add"),
+    case("ScatterND", real(50) > 0, whole(0, 50, 40, 1), real(40) > 0, reduction="add"),
     case("ScatterND", real(300, 8), np.arange(299, 0, -3)[:, None], real(100, 8)),
     case("ScatterND", whole(0, 9, 2), whole(0, 2, 150000, 1), whole(0, 9, 150000), reduction="add"),
     case(

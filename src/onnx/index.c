@@ -65,11 +65,14 @@ static Value scatter_mean(Call *c, Value table, Value rows, Value updates) {
 static Value scatter_rows(Call *c, Value table, Value rows, Value updates) {
   static const Op ops[] = {OP_COPY, OP_ADD, OP_MUL, OP_MIN, OP_MAX};
   size_t how = (size_t)attr_choice(c, "reduction", CHOICES("none", "add", "mul", "min", "max", "mean"));
+  static const Op logical[] = {OP_COPY, OP_MAX, OP_MIN, OP_MIN, OP_MAX};
   rows = flatten(c, rows);
   table = merge_axes(c, table, 1, rank_of(table));
   updates = reshape(c, updates, SHAPE(tensor_count(rows), table->shape.dim[1]));
-  table =
-      how < COUNT_OF(ops) ? graph_scatter(c->g, ops[how], table, rows, updates) : scatter_mean(c, table, rows, updates);
+  if (how == COUNT_OF(ops))
+    table = scatter_mean(c, table, rows, updates);
+  else
+    table = graph_scatter(c->g, (table->type == INGOT_BOOL ? logical : ops)[how], table, rows, updates);
   return reshape(c, table, &input(c, 0)->shape);
 }
 

@@ -20,7 +20,7 @@ typedef struct Place {
   uint64_t offset, size;
 } Place;
 
-/* Without capacity, it only measures. */
+/* Without data, it only measures. */
 typedef struct Outline {
   Reader *r;
   uint8_t *data;
@@ -38,12 +38,12 @@ static bool read_number(const uint8_t **at, const uint8_t *end, uint64_t *number
 
 /* In a fixed width, so that a length can be filled in later. */
 static void put_number(const Outline *o, size_t offset, uint64_t number, size_t width) {
-  for (size_t i = 0; offset + width <= o->capacity && i < width; i++, number >>= 7)
+  for (size_t i = 0; o->data && offset + width <= o->capacity && i < width; i++, number >>= 7)
     o->data[offset + i] = (uint8_t)((number & 0x7f) | (i + 1 < width ? 0x80 : 0));
 }
 
 static void append(Outline *o, const void *data, size_t size) {
-  if (o->size + size <= o->capacity) memcpy(o->data + o->size, data, size);
+  if (o->data && o->size + size <= o->capacity) memcpy(o->data + o->size, data, size);
   o->size += size;
 }
 

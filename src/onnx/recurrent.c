@@ -38,8 +38,9 @@ static void read_activations(Call *c, Activation *out, size_t count) {
   require(c, !names || (names->strings && names->count >= count), "'activations' must have %zu names", count);
   for (size_t i = 0; i < count; i++) {
     out[i] = (Activation){names ? names->strings[i] : cells[c->variant].activations[i % each], {NAN, NAN}};
-    for (int p = 0; p < MIN(activation_parameters(c, out[i].name), 2); p++)
-      if (lists[p] && lists[p]->floats && used[p] < lists[p]->count) out[i].parameter[p] = lists[p]->floats[used[p]++];
+    for (int p = 0; p < 2; p++)
+      if (p < activation_parameters(c, out[i].name) && lists[p] && lists[p]->floats && used[p] < lists[p]->count)
+        out[i].parameter[p] = lists[p]->floats[used[p]++];
   }
 }
 
@@ -165,7 +166,7 @@ static Value recur(Call *c, Value weights, Value recurrence) {
   Value given = input_of_rank(c, 0, 3), x = widen(c, batch_second(c, given));
   int64_t directions = direction_of(c) == BIDIRECTIONAL ? 2 : 1;
   size_t each = (size_t)cells[c->variant].activation_count, count = 0;
-  Activation activations[2 * MAX_ACTIVATIONS];
+  Activation *activations = NEW(c->g->arena, Activation, 2 * each);
   read_activations(c, activations, each * (size_t)directions);
   int64_t together = directions == 2 && same_activations(activations, activations + each, each) ? 2 : 1;
 

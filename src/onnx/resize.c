@@ -121,7 +121,7 @@ static void fit_sizes(Call *c, Axis *const *named, Ints sizes) {
 static void read_axes(Call *c, const Method *m, Value x, Axis *axes) {
   Ints given = attr_ints(c, "axes"), sizes = read_ints(c, optional_input(c, 3));
   size_t count = given.count ? (size_t)__builtin_popcount(axes_mask(c, given, rank_of(x))) : (size_t)rank_of(x);
-  Axis *named[MAX_RANK];
+  Axis **named = NEW(c->g->arena, Axis *, count);
   for (int i = 0; i < rank_of(x); i++) axes[i] = (Axis){x->shape.dim[i], x->shape.dim[i], 1, 0, 1};
   for (size_t i = 0; i < count; i++) named[i] = &axes[given.count ? graph_axis(c->g, given.at[i], rank_of(x)) : (int)i];
 
@@ -174,7 +174,7 @@ static Value lower_resize(Call *c) {
   for (int axis = rank_of(x); axis--;) {
     const Axis *a = &axes[axis];
     if (a->to == a->from && a->scale == 1 && a->start == 0 && a->end == 1) continue;
-    require(c, a->from || !a->to, "an empty axis cannot be resized");
+    checked_size(c, "a resized axis", a->from, a->to ? 1 : 0);
     if (early) m.rounding = a->scale < 1 ? CEIL : FLOOR;
     y = !a->to ? slice(c, y, axis, 0, 0) : (m.filter == NEAREST ? resize_nearest : resize_filtered)(c, &m, y, axis, a);
     if (m.transform == CROP) inside = both(c, inside, is_inside_crop(c, a, axis, rank_of(x)));

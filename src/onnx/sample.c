@@ -70,7 +70,7 @@ static Value lower_grid_sample(Call *c) {
   Border border = attr_choice(c, "padding_mode", CHOICES("zeros", "border", "reflection"));
   double margin = attr_int(c, "align_corners", 0) ? 0 : 0.5;
   int spatial = spatial_rank(c, rank_of(x));
-  Taps axes[MAX_SPATIAL];
+  Taps axes[MAX_SPATIAL] = {0};
   for (int i = 0; i < spatial; i++) {
     int64_t size = x->shape.dim[2 + i];
     Value along_axis = plus(c, pick(c, grid, -1, spatial - 1 - i), 1);
@@ -173,7 +173,7 @@ static Value lower_deform_conv(Call *c) {
   shape_append(c, &front, spatial);
   Shape by_axis = shape_join(c, front, &places);
   offsets = reshape(c, widen(c, offsets), &by_axis);
-  Taps axes[MAX_SPATIAL];
+  Taps axes[MAX_SPATIAL] = {0};
   for (int i = 0; i < spatial; i++) {
     Value tap = times(c, positions(c, offsets->type, w.size[i], 2 + i, rank), (double)w.dilation[i]);
     Value place = times(c, positions(c, offsets->type, places.dim[i], 2 + spatial + i, rank), (double)w.step[i]);

@@ -130,12 +130,12 @@ static Value lower_slice(Call *c) {
   for (size_t i = 0; i < starts.count; i++) {
     int axis = graph_axis(c->g, axes.count ? axes.at[i] : (int64_t)i, rank_of(x));
     int64_t size = x->shape.dim[axis], step = steps.count ? steps.at[i] : 1;
-    require(c, step, "a step is zero");
     step = MAX(MIN(step, size + 1), -size - 1);
+    require(c, step, "a step is zero");
     int64_t start = clamp_bound(starts.at[i], size, 0, size - (step < 0));
     int64_t end = clamp_bound(ends.at[i], size, -(step < 0), size - (step < 0));
     if (step < 0 && (ends.at[i] == INT32_MAX || ends.at[i] == INT64_MAX)) end = -1; /* "to the end" in ONNX Runtime */
-    int64_t count = step > 0 ? ceil_div(end - start, step) : ceil_div(start - end, -step);
+    int64_t count = (end - start + step - (step > 0 ? 1 : -1)) / step;
     x = count > 0 ? graph_slice(c->g, x, axis, start, count, count > 1 ? step : 1) : slice(c, x, axis, 0, 0);
   }
   return x;
