@@ -113,6 +113,15 @@ def test_an_endless_loop_is_refused():
         run_ingot(tiny.data(graph), {"x": real(1)})
 
 
+def test_the_steps_of_a_recurrence_share_their_kernels():
+    graph = "(float[50, 1, 2] x) => (float[50, 1, 1, 4] y) { y = LSTM<hidden_size = 4>(x, w, r) }"
+    device = ingot.Device()
+    before = device.statistics().kernels_created
+    session = ingot.InferenceSession(tiny.data(graph, w=real(1, 16, 2), r=real(1, 16, 4)), device=device)
+    session.run(None, {"x": real(50, 1, 2)})
+    assert device.statistics().kernels_created - before < 25
+
+
 def test_a_long_recurrence_runs():
     graph = "(float[T, 1, 2] x) => (float[T, 1, 1, 4] y) { y = GRU<hidden_size = 4>(x, w, r) }"
     assert_agrees(tiny.data(graph, w=real(1, 12, 2), r=0.3 * real(1, 12, 4)), {"x": real(2000, 1, 2)})

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ingot
-from oracle import Fixed, assert_agrees, case, real, run, whole
+from oracle import Fixed, assert_agrees, case, real, run, single, whole
 
 TOKENS = real(2, 5, 32)
 WIDE = [real(32, seed=i) for i in range(3)]
@@ -192,6 +192,36 @@ def test_a_quantised_lstm_is_the_lstm_of_its_dequantised_weights():
     options = {"hidden_size": 4, "direction": "bidirectional"}
     actual = run("ms.DynamicQuantizeLSTM", x, *codes, *[None] * 5, *[steps(2, 16), zeros] * 2, **options)
     np.testing.assert_allclose(actual, run("LSTM", x, *weights, **options), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "feed"),
+    [
+        case("Attention", real(2, 4, 5, 8), *[real(2, 2, 7, 8)] * 2, real(5, 7) > 0, is_causal=1, softcap=3.0),
+        case("Attention", *[real(2, 5, 32, dtype=np.float16)] * 3, q_num_heads=4, kv_num_heads=4),
+        case("ms.Attention", TOKENS, *PROJECTION, PADDING, num_heads=4),
+        grouped(1, 6, [7, 4], *ROTATION, do_rotary=1, local_window_size=3),
+    ],
+)
+def test_attention_keeps_its_scores_out_of_memory(model, feed):
+    assert sum(row.kernel.startswith("attention") for row in ingot.InferenceSession(model).profile(feed)) == 1
+
+
+def test_four_bit_weights_stay_packed():
+    device, side = ingot.Device(), 1024
+    model, feed = single(
+        "ms.MatMulNBits",
+        real(1, side),
+        Fixed(octets(side, side // 32, 16)),
+        steps(side, side // 32),
+        K=side,
+        N=side,
+        block_size=32,
+    )
+    before = device.statistics().bytes_in_use
+    session = ingot.InferenceSession(model, device=device)
+    session.run(None, feed)
+    assert device.statistics().bytes_in_use - before < side * side
 
 
 def test_a_feature_that_would_change_the_result_is_refused():

@@ -137,6 +137,9 @@ Value graph_number(Graph *g, ingot_type type, double value);                    
 Value graph_integer(Graph *g, ingot_type type, int64_t value);                         /* the same, exact for int64 */
 Value graph_iota(Graph *g, ingot_type type, int64_t count);                            /* 0, 1, ... count - 1 */
 
+/* The scalar that leaves the other operand of `op` unchanged. */
+Value graph_identity(Graph *g, Op op, ingot_type type);
+
 /* A uint32 scalar that counts the model's runs. */
 Value graph_seed(Graph *g);
 

@@ -216,9 +216,6 @@ Tensor node_spread(Node *node);
 /* The reduction of a window's taps, or of a few partial results, by one thread. */
 Value graph_fold(Graph *g, Op op, Value x, unsigned axes);
 
-/* The scalar that leaves the other operand of `op` unchanged. */
-Value graph_identity(Graph *g, Op op, ingot_type type);
-
 /* One attention node for the product of the probabilities `p` and the values `v`, or NULL if `p` is anything else. */
 Value graph_attention(Graph *g, Value p, Value v);
 

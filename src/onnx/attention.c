@@ -101,11 +101,12 @@ static Value lower_attention(Call *c) {
   Value mask = optional_input(c, 3), lengths = optional_input(c, 6);
   Value offset = prepend_past(c, &a, optional_input(c, 4), optional_input(c, 5));
   if (mask) {
-    bool selects = mask->type == INGOT_BOOL;
-    mask = selects ? mask : as_real(c, mask);
-    int64_t missing =
-        rank_of(mask) && (c->opset > 23 || size_of(c, mask, -1) > 1) ? a.k->shape.dim[2] - size_of(c, mask, -1) : 0;
-    *(selects ? &a.allowed : &a.bias) = missing > 0 ? pad_axis(c, mask, -1, 0, missing, lowest(c, mask->type)) : mask;
+    /* Keys beyond a short mask are hidden. Opset 23 broadcasts a mask of one column instead. */
+    int64_t keys = a.k->shape.dim[2], columns = rank_of(mask) ? size_of(c, mask, -1) : keys;
+    if (mask->type != INGOT_BOOL) mask = as_real(c, mask);
+    if (columns < keys && (columns > 1 || c->opset > 23))
+      mask = pad_axis(c, mask, -1, 0, keys - columns, lowest(c, mask->type));
+    *(mask->type == INGOT_BOOL ? &a.allowed : &a.bias) = mask;
   }
   if (lengths) {
     a.allowed = both(c, a.allowed, less(c, key_positions(c, &a), per_entry(c, lengths)));

@@ -26,11 +26,6 @@ Value power(Call *c, Value x, double exponent) {
   return exponent == 0.5 ? unary(c, OP_SQRT, x) : with(c, OP_POW, x, exponent);
 }
 
-Value lowest(Call *c, ingot_type type) {
-  if (type_is_float(type)) return graph_number(c->g, type, -INFINITY);
-  return graph_integer(c->g, type, type_class(type) == CLASS_SIGNED ? INT64_MIN >> (64 - ingot_type_bits(type)) : 0);
-}
-
 Value is_between(Call *c, Value x, double low, double high) {
   return both(c, at_most(c, number(c, x, low), x), with(c, OP_LESS_EQUAL, x, high));
 }

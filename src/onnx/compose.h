@@ -31,6 +31,7 @@ static inline Value number(Call *c, Value like, double value) { return graph_num
 static inline Value with(Call *c, Op op, Value x, double value) { return binary(c, op, x, number(c, x, value)); }
 static inline Value times(Call *c, Value x, double factor) { return factor == 1 ? x : with(c, OP_MUL, x, factor); }
 static inline Value plus(Call *c, Value x, double term) { return term == 0 ? x : with(c, OP_ADD, x, term); }
+static inline Value lowest(Call *c, ingot_type type) { return graph_identity(c->g, OP_MAX, type); }
 static inline Value square(Call *c, Value x) { return multiply(c, x, x); }
 static inline Value reciprocal(Call *c, Value x) { return divide(c, number(c, x, 1), x); }
 static inline Value clamp(Call *c, Value x, double low, double high) {
@@ -56,7 +57,7 @@ Value as_real(Call *c, Value x);
 Value keep_where(Call *c, Value mask, Value x, double otherwise);
 
 Value power(Call *c, Value x, double exponent);
-Value lowest(Call *c, ingot_type type);
+
 Value is_between(Call *c, Value x, double low, double high); /* inclusive */
 
 /* Beyond the range of an 8-bit float, gives its largest value. */
@@ -119,8 +120,7 @@ Value positions(Call *c, ingot_type type, int64_t count, int axis, int rank);
 /* Extends a row-major position, which may be NULL, by an index into one more axis. */
 Value descend(Call *c, Value position, int64_t size, Value index);
 
-/* `cache` with `update` in it from the place `starts` on, which is one number or one for each entry of the first axis.
- */
+/* `cache` with `update` in it from `starts` on: one place, or one for each entry of the first axis. */
 Value write_cache(Call *c, Value cache, Value update, int axis, Value starts, bool circular);
 
 /* For each of `limits`, how many elements of its row of `sorted` are no larger; a binary search. */
@@ -135,15 +135,15 @@ Value reverse_within(Call *c, Value x, int axis, Value lengths);
 /* Reductions */
 
 Value reduce_axis(Call *c, Op op, Value x, int axis); /* drops the axis */
-Value log_softmax(Call *c, Value x, int axis);
+
+/* The norm of the order that the node's attribute `p` gives, widened. */
+Value lp_norm(Call *c, Value x, unsigned axes);
 
 /* The int32 position of the first or last MIN or MAX, with the axis kept. A NaN wins. */
 Value position_of_extreme(Call *c, Op op, Value x, int axis, bool last);
 
 /* Activations */
 
-Value gelu(Call *c, Value x, bool approximate);
-Value softplus(Call *c, Value x);
 static inline Value swish(Call *c, Value x, double alpha) {
   return multiply(c, x, unary(c, OP_SIGMOID, times(c, x, alpha)));
 }
@@ -151,18 +151,6 @@ static inline Value swish(Call *c, Value x, double alpha) {
 /* The one-input operator of that name on `x`. NAN picks a parameter's default. */
 Value activation(Call *c, const char *name, Value x, double alpha, double beta);
 int activation_parameters(Call *c, const char *name);
-
-/* Normalisation */
-
-typedef struct Moments {
-  Value mean, inverse_deviation;
-} Moments;
-
-/* (x - mean) / sqrt(variance + epsilon), widened. Without `centre`, the mean counts as zero. `moments` may be NULL. */
-Value standardize(Call *c, Value x, unsigned axes, double epsilon, bool centre, Moments *moments);
-
-/* The norm of the order that the node's attribute `p` gives, widened. */
-Value lp_norm(Call *c, Value x, unsigned axes);
 
 /* Products and windows */
 

@@ -5,14 +5,14 @@
 
 /* Activations */
 
-Value gelu(Call *c, Value x, bool approximate) {
+static Value gelu(Call *c, Value x, bool approximate) {
   Value curve = approximate
                     ? unary(c, OP_TANH, times(c, add(c, x, times(c, power(c, x, 3), 0.044715)), M_2_SQRTPI * M_SQRT1_2))
                     : unary(c, OP_ERF, times(c, x, M_SQRT1_2));
   return multiply(c, times(c, x, 0.5), plus(c, curve, 1));
 }
 
-Value softplus(Call *c, Value x) {
+static Value softplus(Call *c, Value x) {
   Value decay = unary(c, OP_EXP, unary(c, OP_NEG, unary(c, OP_ABS, x)));
   return add(c, with(c, OP_MAX, x, 0), unary(c, OP_LOG1P, decay));
 }

@@ -5,7 +5,12 @@ static Value inverse_root(Call *c, Value variance, double epsilon) {
   return reciprocal(c, unary(c, OP_SQRT, plus(c, variance, epsilon)));
 }
 
-Value standardize(Call *c, Value x, unsigned axes, double epsilon, bool centre, Moments *moments) {
+typedef struct Moments {
+  Value mean, inverse_deviation;
+} Moments;
+
+/* (x - mean) / sqrt(variance + epsilon), widened. Without `centre`, the mean counts as zero. `moments` may be NULL. */
+static Value standardize(Call *c, Value x, unsigned axes, double epsilon, bool centre, Moments *moments) {
   x = widen(c, x);
   Value mean = centre ? graph_mean(c->g, x, axes) : NULL;
   if (mean) x = subtract(c, x, mean);

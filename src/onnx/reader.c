@@ -43,10 +43,11 @@ void reader_check_type(Reader *r, const char *name, ingot_type type) {
 
 static ingot_port read_port(Reader *r, const IngotPb__Port *port) {
   ingot_port out = {.name = arena_string(r->arena, port->name), .rank = -1};
-
   const IngotPb__Type *type = port->type;
-  if ((out.is_optional = type && type->optional_type)) type = type->optional_type->elem_type;
-  if ((out.is_sequence = type && type->sequence_type)) type = type->sequence_type->elem_type;
+  out.is_optional = type && type->optional_type;
+  if (out.is_optional) type = type->optional_type->elem_type;
+  out.is_sequence = type && type->sequence_type;
+  if (out.is_sequence) type = type->sequence_type->elem_type;
   const IngotPb__TensorType *tensor = type ? type->tensor_type : NULL;
   if (!tensor) return out;
   out.type = (ingot_type)tensor->elem_type;

@@ -72,7 +72,7 @@ static Value lower_log_cum_sum_exp(Call *c) {
 }
 
 /* The largest term of the sum is one. Leaving it out keeps the digits of a probability close to one. */
-Value log_softmax(Call *c, Value x, int axis) {
+static Value log_softmax(Call *c, Value x, int axis) {
   unsigned axes = 1u << graph_axis(c->g, axis, rank_of(x));
   Value wide = widen(c, x), shifted = subtract(c, wide, reduce(c, MAXIMUM, wide, axes));
   Value peaks = cast(c, with(c, OP_EQUAL, shifted, 0), shifted->type);
