@@ -1,0 +1,55 @@
+"""What real models cost: dispatches, the work of a warm run, and the price of changing shapes."""
+
+import numpy as np
+import pytest
+from pair import PRECISIONS, Pair, photographs, sentences
+
+pytestmark = pytest.mark.models
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(("name", "most"), [("resnet50", 60), ("bert_base", 100), ("bert_base_dynamo", 100)])
+def test_dispatches_and_warm_runs(name, most, precision):
+    pair, feed = Pair(name, precision), photographs(1) if name == "resnet50" else sentences(1, 128)
+    first = pair.ours.run(None, feed)
+    assert pair.ours.statistics().dispatches <= most
+    before = pair.device.statistics()
+    np.testing.assert_array_equal(pair.ours.run(None, feed), first)
+    assert pair.device.statistics()._replace(submissions=0) == before._replace(submissions=0)
+
+
+def noise(height, width):
+    return {"image": np.random.default_rng(height).standard_normal((1, 3, height, width), np.float32)}
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize(
+    ("name", "feed"),
+    [("minilm", lambda i: sentences(1, 2 + i)), ("mobilenet_v2", lambda i: noise(32 + i // 2, 33 + i % 2 + i // 3))],
+    ids=["lengths", "sizes"],
+)
+def test_200_shapes(name, feed, precision):
+    pair = Pair(name, precision)
+    pair.check(feed(199))
+    one = pair.device.statistics()
+    reserved = []
+    for count, i in enumerate(np.random.default_rng(0).permutation(199)):
+        if count % 10:
+            pair.ours.run(None, feed(i))
+        else:
+            pair.check(feed(i))
+        reserved.append(pair.device.statistics().bytes_reserved)
+    assert pair.device.statistics().kernels_created <= 3 * one.kernels_created
+    assert max(reserved[100:]) <= 1.1 * max(reserved[:100])
+
+
+@pytest.mark.parametrize("name", ["bert_base", "bert_base_dynamo"])
+def test_planning_a_new_length(name):
+    session = Pair(name).ours
+
+    def seconds(length):
+        session.run(None, sentences(1, length))
+        return session.statistics().plan_seconds
+
+    # The least is the one that other processes disturbed least.
+    assert 0 < min(map(seconds, range(5, 15))) <= 5e-3
