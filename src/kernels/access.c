@@ -7,6 +7,7 @@
 enum { VECTOR_BITS = 128 };
 
 const char *type_register(Emitter *e, ingot_type type) {
+  if (type_is_pair(e, type)) return "Pair";
   bool wide = ingot_type_bits(type) == 64;
   uint32_t needs = !wide ? 0 : type == INGOT_FLOAT64 ? INGOT_FEATURE_FLOAT64 : INGOT_FEATURE_INT64;
   if (needs & ~e->target->device->features)
@@ -31,7 +32,7 @@ const char *emit_encode(Emitter *e, ingot_type type, const char *value) {
 
 const char *emit_literal(Emitter *e, ingot_type type, Scalar value) {
   if (type == INGOT_BOOL) return value.i ? "true" : "false";
-  if (type_is_float(type) ? value.f == 0 && !signbit(value.f) : !value.i)
+  if (type_is_float(type) ? value.f == 0 && !signbit(value.f) : !value.i && !type_is_pair(e, type))
     return emit_text(e, "%s(0)", type_register(e, type));
   if (ingot_type_bits(type) < 32)
     type = type_is_float(type) ? INGOT_FLOAT32 : type_class(type) == CLASS_SIGNED ? INGOT_INT32 : INGOT_UINT32;

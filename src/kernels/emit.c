@@ -128,6 +128,14 @@ void emit_grid(Emitter *e, int64_t groups, int threads) {
   emit_define(e, "FLAT_GRID", !e->target->generic && groups <= e->target->device->max_groups[0]);
 }
 
+void emit_loop_steps(Emitter *e, int64_t steps) {
+  const ingot_device_info *device = e->target->device;
+  if (device->max_loop_steps && steps > device->max_loop_steps)
+    graph_refuse(e->g, "%s needs a loop of %lld steps, and this driver cuts loops short at %u; a newer one does not",
+                 e->group->root->origin ? e->group->root->origin : "the model", (long long)steps,
+                 device->max_loop_steps);
+}
+
 const char *emit_address(Emitter *e, const Node *owner) {
   size_t operand = 0, count = e->survey->operands.count;
   while (operand < count && e->survey->operands.at[operand] != owner) operand++;

@@ -88,6 +88,9 @@ void emit_remember(Emitter *e, const void *key, size_t size, void *value);
 /* Sets the number of workgroups and their size, which the template reads as GROUPS and THREADS. */
 void emit_grid(Emitter *e, int64_t groups, int threads);
 
+/* Refuses a kernel in which a thread takes more steps, in all its loops, than the driver runs. */
+void emit_loop_steps(Emitter *e, int64_t steps);
+
 /* Indices (index.c) */
 
 /* The GLSL int `text`, in [0, size). Divisors of a `fixed` one are baked in. */
@@ -121,6 +124,11 @@ Index index_into(Emitter *e, Index at, Value x, int from, int to, Index base);
 
 /* Memory (access.c) */
 
+/* Whether the type is computed with pair.glsl. */
+static inline bool type_is_pair(const Emitter *e, ingot_type type) {
+  return type == INGOT_INT64 && !(e->target->device->features & INGOT_FEATURE_INT64);
+}
+
 const char *type_register(Emitter *e, ingot_type type); /* the GLSL type in which it is computed */
 const char *emit_literal(Emitter *e, ingot_type type, Scalar value);
 const char *emit_encode(Emitter *e, ingot_type type, const char *value); /* to bits, which emit_decode reverses */
@@ -143,6 +151,9 @@ Reg *emit_input(Emitter *e, Value x, const Lanes *lanes);
 Reg *emit_value_or_zero(Emitter *e, Node *node, const Lanes *lanes);
 
 const char *emit_op(Emitter *e, Op op, ingot_type type, const char *a, const char *b);
+
+/* Whether pair.glsl has what the node does to int64. */
+bool pairs_can_compute(const Node *node);
 
 /* What a reduction starts from. */
 const char *emit_identity(Emitter *e, const Node *node);

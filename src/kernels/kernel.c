@@ -97,11 +97,14 @@ Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const
     for (int j = -1; j < node->input_count; j++) {
       ingot_type type = j < 0 ? node->type : node->input[j]->type;
       wide[type == INGOT_FLOAT64] |= ingot_type_bits(type) == 64;
+      if (type_is_pair(&e, type) && !pairs_can_compute(node))
+        graph_refuse(g, "%s needs int64 arithmetic, which %s lacks", node->origin ? node->origin : "the model",
+                     target->device->name);
       small_floats |= type_is_float(type) && ingot_type_bits(type) < 16;
     }
     functions |= needs_functions(node);
   }
-  emit_define(&e, "USES_INT64", wide[0]);
+  emit_define(&e, "USES_INT64", wide[0] && !type_is_pair(&e, INGOT_INT64));
   emit_define(&e, "USES_FLOAT64", wide[1]);
   emit_define(&e, "USES_SMALL_FLOATS", small_floats);
   emit_define(&e, "USES_FUNCTIONS", functions);
@@ -132,6 +135,7 @@ const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *targ
     text_format(&text, "#define HAS_%s %d\n", features[i].name, !!(target->device->features & features[i].bit));
   text_format(&text, "#define EXACT_DIVISION %s\n", target->device->kind == INGOT_DEVICE_SOFTWARE ? "true" : "false");
   text_format(&text, "%s%s%s%s", text_string(&kernel->defines), memory_glsl, types_glsl, ops_glsl);
+  if (!(target->device->features & INGOT_FEATURE_INT64)) text_add(&text, pair_glsl);
   for (int bits = 32; bits <= 64; bits *= 2)
     text_format(&text, "#if %s\n#define REAL_BITS %d\n%s#if USES_FUNCTIONS\n%s#endif\n#undef REAL_BITS\n#endif\n",
                 bits == 32 ? "1" : "USES_FLOAT64", bits, real_glsl, functions_glsl);

@@ -144,6 +144,7 @@ void generate_matmul(Emitter *e) {
                {"STAGES", tile.stages, p->fixed}};
   for (size_t i = 0; i < COUNT_OF(sizes); i++) emit_define_size(e, sizes[i].name, sizes[i].value, sizes[i].fixed);
   emit_grid(e, p->batch * t->split * tiles_m * tiles_n, tile.threads);
+  emit_loop_steps(e, tile.stages + t->rows + t->cols);
   if (t->matrix) {
     define_packed(e, p, node->input[1]->node);
   } else {

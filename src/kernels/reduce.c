@@ -31,7 +31,7 @@ static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
   int64_t busy = (int64_t)device->compute_units * THREADS_PER_UNIT;
   if (target_is_scalar(e->target)) {
     /* Barriers cost more there than anything that they save, but old drivers cut long loops short. */
-    r->sharers = fixed && r->length <= 4096 ? 1 : (int)device->subgroup_size;
+    r->sharers = fixed && r->length <= 4096 ? 1 : r->length <= 32768 ? (int)device->subgroup_size : most;
     r->threads = MAX(r->sharers, 32);
     return;
   }
@@ -186,6 +186,8 @@ void generate_reduce(Emitter *e) {
   emit_define(e, "WIDTH", r.across ? r.lanes : 1);
   emit_define_size(e, "ROWS", r.count, false);
   emit_grid(e, ceil_div(r.count, rows_per_group), r.threads);
+  emit_loop_steps(e,
+                  (ceil_div(r.length, r.sharers) + 1) * (int64_t)(e->group->reductions.count + e->group->stores.count));
   declare_reductions(e);
 
   emit_open(e, "void row_program(int row, int sharer, bool inside)");

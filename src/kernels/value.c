@@ -62,6 +62,19 @@ static const char *const quick_text[OP_COUNT] = {[OP_DIV] = "/",
                                                  [OP_SIGMOID] = "quick_sigmoid",
                                                  [OP_EXP] = "quick_exp"};
 
+static const char *const pair_text[OP_COUNT] = {[OP_NEG] = "neg",        [OP_ABS] = "abs",
+                                                [OP_ADD] = "pair_add",   [OP_SUB] = "pair_sub",
+                                                [OP_MUL] = "pair_mul",   [OP_MIN] = "min",
+                                                [OP_MAX] = "max",        [OP_EQUAL] = "==",
+                                                [OP_LESS] = "pair_less", [OP_LESS_EQUAL] = "pair_less_equal"};
+
+bool pairs_can_compute(const Node *node) {
+  if (node->kind == NODE_MAP && node->op == OP_CAST)
+    return ingot_type_bits(node->type) != ingot_type_bits(node->input[0]->type);
+  if (node->kind == NODE_MAP) return pair_text[node->op] || node->op == OP_COPY || node->op == OP_WHERE;
+  return node->kind == NODE_PAD || node->kind == NODE_TAKE;
+}
+
 static const char *rounded(Emitter *e, ingot_type type, const char *value) {
   if (ingot_type_bits(type) >= 32 || type == INGOT_BOOL) return value;
   return emit_let(e, type_register(e, type), "%s", emit_decode(e, type, emit_encode(e, type, value)));
@@ -82,6 +95,7 @@ const char *emit_op(Emitter *e, Op op, ingot_type type, const char *a, const cha
 
 static const char *cast(Emitter *e, ingot_type from, ingot_type to, const char *x) {
   const char *source = type_register(e, from), *result = type_register(e, to);
+  if (type_is_pair(e, from) || type_is_pair(e, to)) return rounded(e, to, emit_let(e, result, "to_%s(%s)", result, x));
   if (to == INGOT_BOOL) return emit_let(e, result, "%s != %s(0)", x, source);
   if (type_is_float(from) && type_is_integer(to))
     x = emit_let(e, result, "saturate_%s(%s)", ingot_type_bits(to) < 32 ? "int" : result, x);
@@ -91,7 +105,8 @@ static const char *cast(Emitter *e, ingot_type from, ingot_type to, const char *
 }
 
 static const char *wrap_index(Emitter *e, ingot_type type, const char *index, const char *size, Guard guard) {
-  const char *result = type_register(e, type);
+  if (type_is_pair(e, type)) index = emit_text(e, "to_index(%s)", index);
+  const char *result = type_is_pair(e, type) ? "int" : type_register(e, type);
   return emit_let(e, result, "wrap_index(%s, %s, %s(%s), %s)", emit_address(e, NULL), index, result, size,
                   guard ? guard : "true");
 }
@@ -106,6 +121,7 @@ static bool is_number(Emitter *e, Node *node) {
 
 static const char *map_text(Emitter *e, const Node *node) {
   bool quick = node->loose && (node->type == INGOT_FLOAT16 || (node->type == INGOT_FLOAT32 && e->target->fp16));
+  if (type_is_pair(e, node->input[0]->type)) return pair_text[node->op];
   if (quick && quick_text[node->op]) return quick_text[node->op];
   if ((node->op == OP_MIN || node->op == OP_MAX) && is_number(e, node->input[1]->node))
     return node->op == OP_MIN ? "at_most" : "at_least";

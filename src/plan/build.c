@@ -67,7 +67,7 @@ static bool is_intermediate(const Builder *b, const Node *node) {
 }
 
 static Location locate(Builder *b, Node *node) {
-  Location location = {.size = node_bytes(node)};
+  Location location = {.size = node_bytes(node), .concatenation = node->kind == NODE_CONCAT ? node->id + 1 : 0};
   if (node->slot) {
     const int *slot = table_find(&b->slots, &node->slot, sizeof node->slot);
     location.slot = slot ? SLOT_FIRST_FREE + (int)(slot - b->plan->slots.at) : node->slot;

@@ -71,6 +71,7 @@ typedef struct Location {
   int slot;
   size_t offset, size;
   bool written;
+  int concatenation; /* if not 0, the steps with this number may touch different parts of it at once */
 } Location;
 
 typedef struct Step {

@@ -1,0 +1,168 @@
+"""What plans promise: few dispatches, cheap warm runs and new shapes, a way back from fp16, and any device's limits."""
+
+import logging
+
+import ingot
+import numpy as np
+import pytest
+from graphs import Graph, assert_agree, reference
+
+
+def encoder_layer(g, x, mask, width=32, heads=4):
+    def normalised(y):
+        return g.LayerNormalization(y, g.values(width), g.values(width))
+
+    q, k, v = (g.Reshape(g.linear(x, width, width), [0, 0, heads, -1]) for _ in range(3))
+    scores = g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
+    mixed = g.MatMul(g.Softmax(g.Add(g.Div(scores, 3.0), mask)), g.Transpose(v, perm=[0, 2, 1, 3]))
+    x = normalised(g.Add(x, g.linear(g.Reshape(g.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, -1]), width, width)))
+    return normalised(g.Add(x, g.linear(g.Gelu(g.linear(x, width, 2 * width)), 2 * width, width)))
+
+
+def transformer(layers=2):
+    g = Graph()
+    x, mask = g.input(2, 11, 32), g.input(2, 1, 1, 11)
+    for _ in range(layers):
+        x = encoder_layer(g, x, mask)
+    return g, x
+
+
+def network():
+    g = Graph()
+    x = g.Relu(g.conv(g.input(1, 3, 30, 26), 3, 16, 3, 3, pads=[1] * 4, strides=[2, 2]))
+    y = g.Relu(g.conv(g.Relu(g.conv(x, 16, 16, 3, 3, pads=[1] * 4, group=16)), 16, 16, 1, 1))
+    y = g.MaxPool(g.Add(x, y), kernel_shape=[2, 2], strides=[2, 2])
+    return g, g.linear(g.Flatten(g.GlobalAveragePool(y)), 16, 10)
+
+
+def test_an_encoder_layer_is_seven_dispatches():
+    counts = [g.check(y).statistics().dispatches for g, y in map(transformer, (1, 2))]
+    assert counts[1] - counts[0] == 7
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_warm_run_compiles_records_and_allocates_nothing(on_device):
+    g, y = network()
+    session = g.check(y, device=ingot.Device())
+    for _ in range(3):
+        session.run(None, g.feed, on_device=on_device)
+    before = session.device.statistics()
+    session.run(None, g.feed, on_device=on_device)
+    assert session.device.statistics() == before._replace(submissions=before.submissions + 1)
+    assert session.statistics().plan_seconds == 0
+
+
+def test_plain_plans_agree():
+    for g, y in (network(), transformer(1)):
+        assert g.check(y, plain=True).statistics().dispatches > g.check(y).statistics().dispatches
+
+
+@pytest.mark.parametrize("make", [transformer, network])
+def test_new_shapes_share_kernels_and_memory(make):
+    g, y = make()
+    model = g.model(y, free=True)
+    session = ingot.InferenceSession(model, device=ingot.Device())
+    session.run(None, g.feed)
+    first = session.device.statistics()
+    for size in g.random.permutation(np.arange(8, 208)).tolist():
+        shapes = [(1 + size % 3, size, 32), (1 + size % 3, 1, 1, size)]
+        if make is network:
+            shapes = [(1, 3, size, 8 + size * 7 % 50)]
+        feed = {name: g.values(*shape) for name, shape in zip(g.feed, shapes, strict=True)}
+        results = session.run(None, feed)
+        if size % 10 == 3:
+            assert_agree(results, reference(model, feed))
+    last = session.device.statistics()
+    assert last.kernels_created <= 3 * first.kernels_created
+    assert last.bytes_in_use < 8 << 20
+
+
+def test_a_growing_input_is_planned_ahead():
+    g = Graph()
+    cache = g.Concat(g.input(2, 3, 8), g.Tanh(g.input(2, 1, 8)), axis=1)
+    model = g.model(cache, g.ReduceSum(cache, [1]), free=True)
+    session = ingot.InferenceSession(model)
+    planned = []
+    for _ in range(12):
+        results = session.run(None, g.feed)
+        assert_agree(results, reference(model, g.feed))
+        planned.append(session.statistics().plan_seconds > 0)
+        g.feed["x0"] = results[0]
+    assert planned[0] and not any(planned[-4:])
+
+
+@pytest.mark.parametrize("place", ["activation", "weight", "input"])
+@pytest.mark.parametrize("schedule", [0, 1])
+def test_an_overflow_of_fp16_falls_back_for_good(place, schedule, caplog, monkeypatch):
+    monkeypatch.setenv("INGOT_SCHEDULE", str(schedule))
+    scales = {"activation": (3e3, 3e3), "weight": (1e-6, 1e6), "input": (1e6, 1e-6)}[place]
+    g = Graph()
+    wide = g.MatMul(g.input(value=g.values(16, 16, scale=scales[0])), g.values(16, 16, scale=scales[1]))
+    y = g.MatMul(wide, g.values(16, 16, scale=1e-3))
+    with caplog.at_level(logging.WARNING, "ingot"):
+        session = g.check(y, precision="fp16")
+        session.run(None, g.feed)
+    # A software device's own kernels keep the weights wide.
+    overflows = place != "weight" or schedule or session.device.info.kind != "software"
+    assert session.statistics().precision == ("model" if overflows else "fp16")
+    assert sum("too large for fp16" in record.getMessage() for record in caplog.records) == bool(overflows)
+
+
+@pytest.mark.parametrize(
+    "taken",
+    ["float16", "int64", "narrow_storage", "subgroups", "matrix", "matrix_conversion", "unified_memory", "limits"],
+)
+def test_each_feature_can_be_missing(taken, monkeypatch):
+    monkeypatch.setenv("INGOT_DISABLE", taken)
+    g, y = transformer(1)
+    odd = g.Cast(g.Cast(g.Relu(g.input(3, 5)), to=10), to=9)
+    g.check(y, odd, g.Cast(g.Abs(g.input(7)), to=2), precision="fp16", device=ingot.Device())
+
+
+@pytest.mark.parametrize("taken", ["subgroups", "matrix_conversion", "limits"])
+def test_a_gpus_kernels_do_without_each_feature(taken, monkeypatch):
+    monkeypatch.setenv("INGOT_DISABLE", taken)
+    monkeypatch.setenv("INGOT_SCHEDULE", "5")
+    g = Graph()
+    y = g.MatMul(g.Softmax(g.MatMul(g.input(2, 9, 8), g.input(2, 8, 21))), g.input(2, 21, 8))
+    g.check(y, g.Softmax(g.input(3, 1000)), precision="fp16", device=ingot.Device())
+
+
+def test_token_numbers_need_no_int64(monkeypatch):
+    monkeypatch.setenv("INGOT_DISABLE", "int64")
+    g = Graph()
+    mask = g.Cast(g.input(value=[[1], [0], [1]]), to=1)
+    words = g.Mul(g.Gather(g.values(50, 8), g.input(value=[3, -1, 49])), mask)
+    a, b = (g.input(value=g.random.integers(-(2**40), 2**40, 40) >> g.random.integers(0, 40, 40)) for _ in range(2))
+    numbers = g.Where(g.Less(a, b), g.Mul(a, b), g.Sub(g.Abs(a), g.Max(b, 7)))
+    session = g.check(words, numbers, g.Cast(g.Cast(a, to=1), to=7), g.Cast(b, to=9), device=ingot.Device())
+    with pytest.raises(ingot.InvalidArgument, match="out of range"):
+        session.run(None, g.feed | {"x1": np.array([3, 2**32, 0])})
+    with pytest.raises(ingot.Unsupported, match="int64"):
+        g.check(g.Div(a, b), device=session.device)
+
+
+def test_arguments_beyond_the_push_constants(monkeypatch):
+    monkeypatch.setenv("INGOT_DISABLE", "limits")
+    g = Graph()
+    g.check(g.Sum(*(g.input(3, 1 + 4 * (i % 2)) for i in range(40))), free=True, device=ingot.Device())
+
+
+def test_more_workgroups_than_one_axis_holds(monkeypatch):
+    monkeypatch.setenv("INGOT_DISABLE", "limits")
+    g = Graph()
+    g.check(g.Add(g.input(3001, 1), g.input(2999)), device=ingot.Device())
+
+
+def test_a_tensor_beyond_a_bindings_range():
+    g = Graph()
+    table = g.Add(g.input(6000, 1), g.input(6000))
+    session = g.check(g.Gather(table, g.input(value=[5999, 0, 3000])), g.Gather(table, [-1], axis=1))
+    assert session.statistics().activation_bytes > 128 << 20
+
+
+def test_a_tensor_of_over_2_to_the_31_elements_is_refused():
+    g = Graph()
+    session = ingot.InferenceSession(g.model(g.Add(g.input(50_000, 1), g.input(50_000))))
+    with pytest.raises(ingot.Unsupported, match=r"2\^31"):
+        session.run(None, g.feed)
