@@ -75,6 +75,14 @@ def test_windows(check, channels, multiplier, size):
     check(g, pooled, g.AveragePool(x, kernel_shape=[2, 3], pads=[0, 1, 1, 1]), g.GlobalAveragePool(y), wide)
 
 
+def test_a_rotary_embedding_is_one_kernel(check):
+    g = Graph()
+    x = g.Tanh(g.input(2, 3, 5, 16))
+    turned = g.Concat(g.Neg(g.Slice(x, [8], [16], [3])), g.Slice(x, [0], [8], [3]), axis=3)
+    session = check(g, g.Add(g.Mul(x, g.values(5, 16)), g.Mul(turned, g.values(5, 16))))
+    assert session.statistics().dispatches == 2
+
+
 def test_a_growing_concatenation_copies_nothing():
     g = Graph()
     parts = [g.conv(g.input(1, 8, 6, 6), 8, 8, 1, 1)]

@@ -12,11 +12,10 @@ from ._types import to_torch
 
 # Sessions that one graph keeps: it is shared by modules of the same class, each with weights of its own.
 _MOST_SESSIONS = 64
-_SAMPLES = 64
 
 
 def backend(graph: Any, example_inputs: Sequence[Any], options: dict[str, Any] | None = None) -> Callable[..., Any]:
-    """`options`, from torch.compile, are keywords of InferenceSession."""
+    """`options`, from torch.compile, are keywords of InferenceSession, and `frozen`: the weights will not change."""
     return _Graph(graph, options or {})
 
 
@@ -24,7 +23,8 @@ class _Graph:
     """PyTorch passes weights, data and sizes alike as arguments. Weights become the model's own, to be packed once."""
 
     def __init__(self, graph: Any, options: dict[str, Any]) -> None:
-        self.graph, self.options = graph, options
+        self.graph, self.options = graph, dict(options)
+        self.frozen = self.options.pop("frozen", False)
         nodes = graph.graph.find_nodes(op="placeholder")
         examples = [node.meta["example_value"] for node in nodes]
         tensors = [i for i, example in enumerate(examples) if isinstance(example, torch.Tensor)]
@@ -43,7 +43,7 @@ class _Graph:
             return _InferenceOnly.apply(self, *args)
         key = (*(args[i] for i in self.numbers), *((id(args[i]), args[i].data_ptr()) for i in self.weights))
         export = self.exports.pop(key, None)
-        if export is None or export.state != export.current_state():
+        if export is None or export.is_stale():
             export = _Export(self, args)
         self.exports[key] = export
         if len(self.exports) > _MOST_SESSIONS:
@@ -82,12 +82,11 @@ class _Export:
             self.session = InferenceSession(Path(folder, "graph.onnx"), **graph.options)
         self.names = [port.name for port in self.session.get_inputs()]
         self.weights = [args[i] for i in graph.weights if i not in self.written]
-        self.samples = [_sample(weight) for weight in self.weights if weight.is_cpu and weight.is_contiguous()]
-        self.state = self.current_state()
+        self.copies = [] if graph.frozen else [_bits(weight).clone() for weight in self.weights]
 
-    def current_state(self) -> tuple[list[int], list[bytes]]:
+    def is_stale(self) -> bool:
         """PyTorch counts the writes to a tensor, but not those through .data or in inference mode."""
-        return [w._version for w in self.weights if not w.is_inference()], [s.tobytes() for s in self.samples]
+        return not all(map(torch.equal, map(_bits, self.weights), self.copies))
 
     def run(self, args: Sequence[Any]) -> tuple[Any, ...]:
         feed = {name: args[i] for name, i in zip(self.names, self.fed, strict=True)}
@@ -104,10 +103,9 @@ class _Export:
         )
 
 
-def _sample(weight: Any) -> Any:
-    """A live view of some of the weight's bytes. An odd step visits every byte of an element in turn."""
-    data = weight.detach().reshape(-1).view(torch.uint8).numpy()
-    return data[:: data.size // _SAMPLES | 1]
+def _bits(weight: Any) -> Any:
+    """As integers, a NaN equals itself."""
+    return weight.detach().view({1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[weight.element_size()])
 
 
 class _Module(torch.nn.Module):  # type: ignore[misc]

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+enum { MAX_CHOICES = 2 };
+
 /* The input whose layout a result follows: the largest, and of those the latest, which a kernel may still hold. */
 static Value dominant(const Value *inputs, size_t count) {
   Value best = inputs[0];
@@ -121,6 +123,16 @@ Value graph_bitcast(Graph *g, Value x, ingot_type type) {
   return x->type == type ? x : add_map(g, OP_BITCAST, type, &x, 1);
 }
 
+/* x at `before` within `fill`, laid out in `order`. */
+static Value add_pad(Graph *g, Value x, const int64_t *before, Value fill, const int *order) {
+  Node node = {
+      .kind = NODE_PAD, .type = x->type, .shape = shape_permute(&fill->shape, order), .count = tensor_count(fill)};
+  for (int i = 0; i < node.shape.rank; i++) node.u.before[i] = MAX(before[order[i]], 0);
+  node.input_count = 2;
+  node.input = (Value[]){graph_permute(g, x, order), graph_permute(g, fill, order)};
+  return tensor_over(g, graph_add(g, &node), &fill->shape, order);
+}
+
 Value graph_pad(Graph *g, Value x, const int64_t *before, const int64_t *after, Value fill) {
   fill = graph_reshape(g, fill ? fill : graph_number(g, x->type, 0), SCALAR_SHAPE);
   check_same_type(g, x, fill);
@@ -136,14 +148,27 @@ Value graph_pad(Graph *g, Value x, const int64_t *before, const int64_t *after, 
     x = graph_slice(g, x, i, start, MAX(dim - start + MIN(after[i], 0), 0), 1);
   }
   if (shape_equal(&shape, &x->shape)) return x;
-  if (!tensor_count(x)) return graph_expand(g, fill, &shape);
+  fill = graph_expand(g, fill, &shape);
+  if (!tensor_count(x)) return fill;
   int order[MAX_RANK];
   tensor_order(x, order);
-  Node node = {.kind = NODE_PAD, .type = x->type, .shape = shape_permute(&shape, order), .count = shape_count(&shape)};
-  for (int i = 0; i < shape.rank; i++) node.u.before[i] = MAX(before[order[i]], 0);
-  node.input_count = 2;
-  node.input = (Value[]){graph_permute(g, x, order), fill};
-  return tensor_over(g, graph_add(g, &node), &shape, order);
+  return add_pad(g, x, before, fill, order);
+}
+
+/* Whether a part of a concatenation would need a kernel of its own to put it in its place. */
+static bool must_be_moved(Value part) {
+  const Node *node = part->node;
+  if (node->constant || node->host_depth >= 0 || node->choices >= MAX_CHOICES) return false;
+  if (node->kind == NODE_EXTERNAL || tensor_count(part) < node->count) return true;
+  return node_is_map(node, OP_NEG) && tensor_count(node->input[0]) < node->input[0]->node->count;
+}
+
+/* Two such parts, as in a rotary embedding, a roll or a cache that grows, are chosen between where they are read. */
+static Value join_lazily(Graph *g, const Value *parts, int axis, const Shape *shape, const int *order) {
+  int64_t start[MAX_RANK] = {0}, middle[MAX_RANK] = {0};
+  middle[axis] = parts[0]->shape.dim[axis];
+  Value second = add_pad(g, parts[1], middle, graph_expand(g, graph_number(g, parts[0]->type, 0), shape), order);
+  return add_pad(g, parts[0], start, second, order);
 }
 
 Value graph_concat(Graph *g, const Value *parts, size_t count, int axis) {
@@ -175,6 +200,8 @@ Value graph_concat(Graph *g, const Value *parts, size_t count, int axis) {
   }
   int order[MAX_RANK];
   tensor_order(dominant(node.input, (size_t)node.input_count), order);
+  if (node.input_count == 2 && must_be_moved(node.input[0]) && must_be_moved(node.input[1]))
+    return join_lazily(g, node.input, axis, &shape, order);
   for (int i = 0; i < shape.rank; i++)
     if (order[i] == axis) node.u.concat_axis = i;
   Tensor *joined = add_over(g, &node, &shape, order);

@@ -55,11 +55,14 @@ static void inherit(Graph *g, Node *node) {
     node->steady &= from->steady && (node->kind == NODE_TAKE || tensor_distinct(node->input[i]) >= from->count);
     node->quantised |= from->quantised;
     node->bulky |= from->bulky;
+    if (node->kind == NODE_PAD || (node->kind == NODE_MAP && node->op <= OP_BITCAST))
+      node->choices = MAX(node->choices, from->choices);
     node->loose |= from->loose;
     node->source_bytes = MIN(node->source_bytes + from->source_bytes, INT64_MAX / 8);
     on_host &= from->host_depth >= 0;
     node->host_depth = MAX(node->host_depth, from->host_depth + 1);
   }
+  node->choices += node->kind == NODE_PAD && node->input[1]->node->count > 1;
   node->loose &= type_is_float(node->type) && (!node->constant || asked);
   int64_t bytes = (int64_t)type_bytes(node->type, node->count);
   if (node->kind == NODE_PAD) node->source_bytes = MIN(4 * node->source_bytes, MAX(node->source_bytes, bytes));
@@ -108,6 +111,7 @@ void graph_settle(Node *node) {
   node->op = OP_COPY;
   node->shape = (Shape){1, {node->count}};
   node->softmax_of = NULL;
+  node->choices = 0;
   node->signature = signature_of(node);
   if (!node->host) node->host_depth = -1;
 }

@@ -13,7 +13,7 @@ typedef enum NodeKind {
   NODE_IOTA,      /* its own flat index */
   NODE_SCORE,     /* stands for the query-key product inside an attention's score */
   NODE_MAP,       /* `op` over inputs of the domain's shape */
-  NODE_PAD,       /* input 0 at `before`, and the scalar input 1 around it */
+  NODE_PAD,       /* input 0 at `before`, and around it input 1, which has the domain's shape */
   NODE_TAKE,      /* input 0, moved by input 1 times `take.stride` */
   NODE_FOLD,      /* a short reduction that one thread does alone: the taps of a window */
   NODE_REDUCE,    /* a reduction that threads share */
@@ -132,6 +132,7 @@ struct Node {
   bool bulky;           /* a constant much larger than the weights behind it, such as a dequantised one */
   bool loose;           /* an activation, which the caller's fp16 choice applies to */
   int64_t source_bytes; /* of the weights behind a constant */
+  int choices;          /* pads between two tensors that a reader would see through; each can double its loads */
   int host_depth;       /* unevaluated nodes on the way to host data; negative if the host cannot evaluate it */
   const void *host;     /* the result, once the host has it */
   bool *was_read;       /* an input: set when lowering depends on its values */

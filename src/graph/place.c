@@ -1,11 +1,12 @@
 /* Where stored nodes lie, and in which type. */
 #include "graph/passes.h"
 
+/* Other readers would rather not reach into host memory, nor wait for a pad that they can do themselves. */
 static bool can_write_in_place(const Node *concat, Value part) {
   const Node *node = part->node;
   bool computed = node->kind >= NODE_MAP && node->kind <= NODE_CONCAT && !node_is_given(node);
   return computed && tensor_is_identity(part) && !node->plan.wanted && !node->plan.within && !node->plan.bare &&
-         !(concat->plan.remote && node->plan.use_count > 1);
+         !((concat->plan.remote || node->kind == NODE_PAD) && node->plan.use_count > 1);
 }
 
 void graph_separate_parts(Schedule *s) {

@@ -73,13 +73,18 @@ Value graph_matmul(Graph *g, Value a, Value b) {
   Shape batch = shape_broadcast(g, &lead_a, &lead_b);
   a = with_batch(g, a, &batch);
   b = with_batch(g, b, &batch);
-  int rank = a->shape.rank, order[MAX_RANK];
+  int rank = a->shape.rank, order[MAX_RANK] = {0};
   Shape shape = a->shape;
   shape.dim[rank - 1] = b->shape.dim[rank - 1];
   if (!tensor_count(a) || !tensor_count(b)) return zeros(g, a->type, &shape);
   Value attention = graph_attention(g, a, b);
   if (attention) return attention;
 
+  /* One row by quantised weights that are stored along k is bound by reading them, which a row program does best. */
+  if (tensor_count(a) == a->shape.dim[rank - 1] && b->node->bulky && b->stride[rank - 2] == 1 && !g->state->plain) {
+    Value terms = graph_binary(g, OP_MUL, graph_move_axis(g, b, -1, -2), a);
+    return graph_move_axis(g, graph_reduce(g, OP_ADD, terms, 1u << (rank - 1)), -1, -2);
+  }
   int batch_rank = product_order(a, b, order), b_order[MAX_RANK];
   for (int i = 0, next = 0; i < rank; i++)
     if (order[i] != rank - 2) b_order[next++] = order[i];

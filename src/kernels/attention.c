@@ -1,4 +1,4 @@
-/* Fills in attention_matrix.glsl or attention_plain.glsl. */
+/* Fills in attention_matrix.glsl, attention_plain.glsl or attention_direct.glsl. */
 #include "embedded.h"
 #include "kernels/emit.h"
 
@@ -7,7 +7,7 @@
 enum { FEW_QUERIES = 4, MAX_HELD = 352 /* values for each query in a team's registers */ };
 
 typedef struct Layout {
-  bool matrix;
+  bool matrix, direct;
   int threads, rows, block, teams_n;
   int64_t tile_m, k_width, v_width, scratch_start;
 } Layout;
@@ -66,6 +66,12 @@ static Layout choose_layout(const Emitter *e, const Attention *a) {
   Layout l = {.k_width = round_up(a->d, 4), .v_width = round_up(a->v, 4)};
   if (choose_matrix(e, a, &l)) return l;
   const ingot_device_info *device = e->target->device;
+  if (target_is_scalar(e->target)) {
+    l.direct = true;
+    l.rows = l.block = 1;
+    l.tile_m = l.threads = (int)device->subgroup_size;
+    return l;
+  }
   bool generic = e->target->generic;
   l.rows = a->m == 1 ? 1 : !generic && a->m <= FEW_QUERIES ? FEW_QUERIES : 8;
   l.threads = (int)MIN(a->m == 1 ? 256 : !generic && a->n <= 64 ? 64 : 128, device->max_threads);
@@ -123,7 +129,7 @@ void generate_attention(Emitter *e) {
   const Attention *a = &node->u.attention;
   Layout l = choose_layout(e, a);
   int64_t tiles_m = ceil_div(a->m, l.tile_m);
-  e->kernel->template = l.matrix ? attention_matrix_glsl : attention_plain_glsl;
+  e->kernel->template = l.matrix ? attention_matrix_glsl : l.direct ? attention_direct_glsl : attention_plain_glsl;
   e->kernel->flops = 2.0 * (double)(a->batch * a->m * a->n) * (double)(a->d + a->v);
   e->kernel->name = arena_format(e->arena, "attention %s %lldx%lldx%lldx%lld tile %lldx%d threads %d across %d",
                                  l.matrix ? "matrix" : "plain", (long long)a->batch, (long long)a->m, (long long)a->n,
@@ -143,7 +149,7 @@ void generate_attention(Emitter *e) {
   emit_define_size(e, "N", a->n, false);
   emit_define_size(e, "TILES_M", tiles_m, false);
   emit_grid(e, a->batch * tiles_m, l.threads);
-  emit_loop_steps(e, (ceil_div(a->n, l.block) + l.rows) * (a->d + a->v + l.threads / 4));
+  emit_loop_steps(e, l.direct ? a->n + a->v : (ceil_div(a->n, l.block) + l.rows) * (a->d + a->v + l.threads / 4));
   generate_load(e, "load_q", node->input[0], a->m, l.k_width, &l);
   generate_load(e, "load_k", node->input[1], a->n, l.k_width, &l);
   generate_load(e, "load_v", node->input[2], a->n, l.v_width, &l);

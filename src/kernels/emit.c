@@ -19,12 +19,11 @@ static size_t format_line(Emitter *e, char *line, const char *format, va_list ar
   for (; *format; format++) {
     char digits[12] = {*format};
     const char *part = digits;
-    if (*format == '%' && *++format == 's')
-      part = va_arg(args, const char *);
-    else if (digits[0] == '%' && *format == 'd')
-      part = format_number(digits + sizeof digits, va_arg(args, int));
-    else if (digits[0] == '%' && *format == 'c')
-      digits[0] = (char)va_arg(args, int);
+    char conversion = 0;
+    if (*format == '%') conversion = *++format;
+    if (conversion == 's') part = va_arg(args, const char *);
+    if (conversion == 'd') part = format_number(digits + sizeof digits, va_arg(args, int));
+    if (conversion == 'c') digits[0] = (char)va_arg(args, int);
     for (; *part; part++) {
       if (length + 1 == LINE_BYTES) graph_refuse(e->g, "a generated line is over %d bytes", LINE_BYTES);
       line[length++] = *part;

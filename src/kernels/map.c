@@ -15,7 +15,9 @@ int vector_lanes(const Emitter *e, int64_t count) {
     if (shape_count(&node->shape) < e->group->root->count) continue;
     for (int j = 0; j < node->input_count; j++) {
       Tensor x = *node->input[j];
-      if (node->kind == NODE_PAD && !j && x.shape.dim[x.shape.rank - 1] != node->shape.dim[x.shape.rank - 1]) return 1;
+      if (node->kind == NODE_PAD && !j && x.shape.dim[x.shape.rank - 1] != node->shape.dim[x.shape.rank - 1])
+        count = gcd(gcd(count, node->u.before[x.shape.rank - 1]),
+                    gcd(x.shape.dim[x.shape.rank - 1], node->shape.dim[x.shape.rank - 1]));
       for (int axis = 0; node->kind == NODE_FOLD && axis < x.shape.rank; axis++)
         if (node->u.axes >> axis & 1) x.shape.dim[axis] = 1;
       Walk walk = tensor_walk(&x, 0, x.shape.rank);
@@ -63,10 +65,10 @@ static bool find_windows(const Emitter *e, const Node *node, int *lanes, Block *
   int count = 0;
   for (int axis = node->shape.rank; axis--;)
     if (!(node->u.axes >> axis & 1) && node->shape.dim[axis] > 1) kept[count++] = node->shape.dim[axis];
-  /* The more taps, the fewer threads it takes to keep a unit busy. */
-  int64_t busy = (int64_t)e->target->device->compute_units * THREADS_PER_UNIT / (taps > SMALL_WINDOW ? 4 : 1);
-  if (taps > SMALL_WINDOW && node->count / *lanes < 8 * busy) *lanes = MIN(*lanes, 4);
-  while (*lanes > 2 && 2 * node->count / *lanes < busy) *lanes /= 2;
+  int64_t busy = (int64_t)e->target->device->compute_units * THREADS_PER_UNIT;
+  if (taps > SMALL_WINDOW && node->count < 32 * busy) *lanes = MIN(*lanes, 4);
+  while (*lanes > 2 && node->count / *lanes < (taps > SMALL_WINDOW ? busy : busy / 2)) *lanes /= 2;
+  if (taps > SMALL_WINDOW) busy *= 2;
   if (count < 2 || !node->input[0]->windowed) return true;
   for (int rows = target_is_scalar(e->target) ? 4 : 7; rows > 1; rows--)
     if (kept[1] % rows == 0 && node->count / *lanes / rows >= busy && rows * *lanes <= 32) {

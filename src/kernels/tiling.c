@@ -5,6 +5,7 @@
 
 /* Old software drivers cut a thread's loops short, so a longer sum is split. */
 enum { LONGEST_SUM = 1 << 16 };
+enum { WIDEST_TILE = 256 };
 
 static ingot_matrix_shape fragment_of(bool matrix, const Target *target) {
   return matrix ? target->fragment : (ingot_matrix_shape){1, 4, 4};
@@ -35,23 +36,70 @@ Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *targe
   return tile;
 }
 
-/* Cycles, or amounts in a cycle, of one compute unit. They were fitted to timings of random tilings; see
- * docs/performance.md. */
+/* Cycles, or amounts in a cycle, of one compute unit. They are a fit to the times of some thousands of tilings on an
+ * H200, which INGOT_SCHEDULE and a profile give. */
 typedef struct Costs {
-  double registers;                    /* of a thread, beyond those that hold operands and sums */
-  double shared;                       /* all that resident workgroups can have, in units of one's limit */
-  double flops, far_bytes, near_bytes; /* arithmetic, the last cache, and the first with shared memory */
-  double staging, gathering,
-      row_bytes;                 /* near accesses for an element of a, more for a window, and far bytes for a row */
-  double result, partial, split; /* for each result, for each team's share of it, and more if it is stored wide */
-  double start, latency, barrier, product, load, pass, item, ring; /* along one workgroup's chain of waits */
-  double code;                                                     /* to fetch the instructions of one step */
+  double registers; /* of a thread, beyond those that hold operands and sums */
+  double shared;    /* all that resident workgroups can have, in units of one's limit */
+
+  /* Work */
+  double flops;
+  double far_bytes, row_bytes; /* from the last cache, and what each row of a costs there on top of its data */
+  double near_bytes;           /* from the first cache or shared memory */
+  double staging, gathering;   /* near accesses for an element of a, and more if it comes through a window */
+  double result, partial;      /* for each result, and for each team's share of it */
+  double split;                /* more for a result that is a partial sum */
+  double alone;                /* the share lost when no other workgroup fills one's pauses */
+
+  /* Waits of one workgroup */
+  double start, latency, barrier, product, load, pass, item;
+  double ring; /* stages of latency that a stage's worth of b covers */
+  double code; /* to fetch the instructions of one product */
 } Costs;
 
-static const Costs plain_costs = {15,    3.3,  212, 77,  313, 3,   1,   16, 0.047, 0.043,
-                                  0.039, 1980, 275, 207, 26,  131, 506, 41, 1,     81};
-static const Costs matrix_costs = {20,   1.09, 3290, 118, 163,  4,   1,   22,  0.057, 0.114,
-                                   0.06, 944,  350,  249, 10.6, 7.4, 183, 131, 3.4,   10};
+static const Costs plain_costs = {.registers = 31.3,
+                                  .shared = 1.28,
+                                  .flops = 416,
+                                  .far_bytes = 55.2,
+                                  .near_bytes = 250,
+                                  .staging = 13.5,
+                                  .gathering = 1.38,
+                                  .row_bytes = 15.6,
+                                  .result = 0.0553,
+                                  .partial = 0.0317,
+                                  .split = 0.0407,
+                                  .start = 356,
+                                  .latency = 515,
+                                  .barrier = 61.5,
+                                  .product = 45.7,
+                                  .load = 4.46,
+                                  .pass = 622,
+                                  .item = 51.3,
+                                  .ring = 1.68,
+                                  .code = 73,
+                                  .alone = 0.423};
+
+static const Costs matrix_costs = {.registers = 15.9,
+                                   .shared = 1.06,
+                                   .flops = 4730,
+                                   .far_bytes = 148,
+                                   .near_bytes = 155,
+                                   .staging = 3.24,
+                                   .gathering = 0.992,
+                                   .row_bytes = 19,
+                                   .result = 0.0734,
+                                   .partial = 0.125,
+                                   .split = 0.128,
+                                   .start = 726,
+                                   .latency = 422,
+                                   .barrier = 400,
+                                   .product = 5.43,
+                                   .load = 5.38,
+                                   .pass = 192,
+                                   .item = 58.5,
+                                   .ring = 1.32,
+                                   .code = 13,
+                                   .alone = 0.396};
 
 enum { REGISTER_FILE = 65536, THREAD_REGISTERS = 255, UNIT_THREADS = 2048, DISPATCH_CYCLES = 5000 };
 
@@ -89,6 +137,7 @@ static double estimate(const Problem *p, const Tiling *t, const Tile *tile, cons
                 bytes / c->near_bytes;
   double work = each * (stages * cbrt(cube(arithmetic) + cube(far) + cube(near)) + 36 +
                         results * (c->result + c->partial * t->teams_k + c->split * (t->split > 1)));
+  work *= 1 + c->alone / fmin(each, resident);
   double ahead = fmin(t->depth, t->ring / steps * c->ring);
   double waits =
       waves *
@@ -134,7 +183,8 @@ static void vary_grid(Search *s, Tiling t) {
       if (!tile.cells || (t.split - 1) * tile.stages * tile.k >= k || (i && groups > (t.matrix ? 2 : 8) * units))
         return;
       if (tile.cells != cells) consider(s, &t, &tile);
-      if (groups <= units) break;
+      /* A driver answers less shared memory with fewer registers, which a thread's largest tile cannot spare. */
+      if (groups <= units || (!t.matrix && t.rows * t.cols >= 16)) break;
       cells = tile.cells;
     }
   }
@@ -175,7 +225,7 @@ Tiling tiling_choose(const Problem *p, const Target *target) {
       int most = !p->matrix ? 256 : t.rows * t.cols <= 4 ? 16 : 8;
       for (t.teams_m = 1; t.teams_m <= 16 && (t.teams_m * t.rows - 1) * (int64_t)f.m < 2 * p->m; t.teams_m *= 2)
         for (t.teams_n = p->matrix ? 1 : 4; t.teams_n <= 32; t.teams_n *= 2) {
-          if (t.teams_n * t.cols * (int64_t)f.n >= 2 * MAX(p->n, 16)) break;
+          if (t.teams_n * t.cols * (int64_t)f.n >= 2 * MIN(MAX(p->n, 16), WIDEST_TILE)) break;
           int teams = t.teams_m * t.teams_n;
           for (t.teams_k = MAX(least / teams, 1); teams * t.teams_k <= most && t.teams_k <= 32; t.teams_k *= 2)
             vary_stages(&s, t);

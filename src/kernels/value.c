@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { UNROLLED_WINDOW = 9, UNROLLED_ROW = 32 };
+enum { UNROLLED_TAPS = 16, UNROLLED_TERMS = 256 };
 
 /* An infix operator, or the name of a function in ops.glsl. */
 static const char *const op_text[OP_COUNT] = {
@@ -129,8 +129,8 @@ static const char *map_text(Emitter *e, const Node *node) {
 }
 
 static void compute_map(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
-  const Reg *in[3] = {0};
-  for (int i = 0; i < node->input_count; i++) in[i] = emit_input(e, node->input[i], lanes);
+  const Reg *in[3] = {emit_input(e, node->input[0], lanes)};
+  for (int i = 1; i < node->input_count; i++) in[i] = emit_input(e, node->input[i], lanes);
   ingot_type from = node->input[0]->type;
   const char *text = map_text(e, node), *result = type_register(e, node->type);
   for (int lane = 0; lane < lanes->count; lane++) {
@@ -181,14 +181,14 @@ static void compute_pad(Emitter *e, const Node *node, const Lanes *lanes, Reg *v
     inner->guard[lane] = guard_both(e, lanes->guard[lane], inside[lane]);
   }
   const Reg *in = emit_value(e, x->node, inner);
+  const Reg *around = emit_input(e, node->input[1], lanes);
   Node *fill = node->input[1]->node;
-  const char *filler = emit_value(e, fill, &(Lanes){1, {{.constant = node->input[1]->offset}}})->text;
   if (node_is_map(fill, OP_COPY) && !fill->plan.stored) fill = fill->input[0]->node;
   bool zero = fill->plan.literal && !scalar_load(fill->type, host_evaluate(e->g, fill), 0).i;
-  for (int lane = 0; lane < lanes->count; lane++) {
-    values[lane] =
-        zero && in[lane].zero_unless_guard ? in[lane] : guarded(e, node->type, in[lane], inside[lane], filler);
-  }
+  for (int lane = 0; lane < lanes->count; lane++)
+    values[lane] = zero && in[lane].zero_unless_guard
+                       ? in[lane]
+                       : guarded(e, node->type, in[lane], inside[lane], around[lane].text);
 }
 
 static void compute_take(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
@@ -230,11 +230,13 @@ static void compute_fold(Emitter *e, const Node *node, const Lanes *lanes, Reg *
   }
   Lanes *first = lanes_through(e, lanes, &kept);
   int64_t count = tensor_count(&taps), rows = taps.shape.dim[outer];
-  if (count <= (rows < count ? UNROLLED_WINDOW : UNROLLED_ROW) || e->early.phase) {
+  if (count <= UNROLLED_TAPS || (count * lanes->count <= UNROLLED_TERMS && !target_is_scalar(e->target)) ||
+      e->early.phase) {
     fold_taps(e, node, &taps, first, false, values);
     return;
   }
-  /* Fetching the instructions of a large window takes longer than running them, so its rows are a loop. */
+  /* Fetching the instructions of a large window takes longer than running them, so its rows are a loop. Each
+   * trip waits for its loads, which is why a thread with little to do does not loop. */
   const char **totals = NEW(e->arena, const char *, (size_t)lanes->count), *start = emit_identity(e, node);
   for (int lane = 0; lane < lanes->count; lane++) {
     values[lane].text = totals[lane] = emit_text(e, "total%d", ++e->names);

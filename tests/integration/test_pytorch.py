@@ -60,7 +60,7 @@ def test_weights_that_change_and_modules_that_share_a_graph(torch, compiled):
     models, x = [torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Tanh()) for _ in range(2)], torch.randn(3, 8)
     fast = compiled(lambda model, x: model(x))
     with torch.no_grad():
-        for change in lambda w: w, lambda w: w[1, 1].add_(1), lambda w: w.data.mul_(2):
+        for change in lambda w: w, lambda w: w[1, 1].add_(1), lambda w: w.data[2, 1].add_(2):
             change(models[0][0].weight)
             for model in models:
                 torch.testing.assert_close(fast(model, x), model(x))
