@@ -115,6 +115,17 @@ def layer(make: Callable[[], nn.Module], *shape: int) -> Callable[[int], Built]:
     return lambda _: (make(), (torch.randn(shape),))
 
 
+def convolution(channels: int, side: int, groups: int = 1) -> Callable[[int], Built]:
+    """Its input and output have their channels last, as they would inside a model, so the whole run is one kernel."""
+
+    def build(batch: int) -> Built:
+        inner = nn.Conv2d(channels, channels, 3, padding=1, groups=groups)
+        module = Call(lambda m, x: m(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1), inner)
+        return module, (torch.randn(batch, side, side, channels),)
+
+    return build
+
+
 _MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 1536}
 _BOTH_BATCHES = {
     "resnet18": classifier("resnet18"),
@@ -145,14 +156,14 @@ SUITES = {
     "kernels": [
         Case("gemm_4096", 1, layer(lambda: nn.Linear(4096, 4096, bias=False), 4096, 4096), True),
         Case("attention", 4, kernel(functional.scaled_dot_product_attention, *[(4, 16, 2048, 64)] * 3), True),
-        Case("conv_128x28", 32, layer(lambda: nn.Conv2d(128, 128, 3, padding=1), 32, 128, 28, 28), True),
-        Case("conv_64x512", 1, layer(lambda: nn.Conv2d(64, 64, 3, padding=1), 1, 64, 512, 512), True),
+        Case("conv_128x28", 32, convolution(128, 28), True),
+        Case("conv_64x512", 1, convolution(64, 512), True),
         Case("copy", 1, kernel(torch.neg, (16384, 8192)), True),
         Case("elementwise", 1, kernel(lambda a, b: torch.sigmoid(a) * b, (16384, 4096), (16384, 4096)), True),
         Case("transpose", 1, kernel(lambda x: x.t().contiguous(), (16384, 8192)), True),
         Case("softmax", 1, kernel(lambda x: x.softmax(-1), (32768, 4096)), True),
         Case("layer_norm", 1, layer(lambda: nn.LayerNorm(1024), 131072, 1024), True),
-        Case("depthwise", 64, layer(lambda: nn.Conv2d(128, 128, 3, padding=1, groups=128), 64, 128, 112, 112), True),
+        Case("depthwise", 64, convolution(128, 112, groups=128), True),
     ],
 }
 CASES = {case.label: case for suite in SUITES.values() for case in suite}

@@ -47,17 +47,16 @@ class Results:
     def best(self, label: str, *entries: str) -> float:
         return min((ms for entry in entries if (ms := self.get(label, entry)) > 0), default=math.nan)
 
-    def speedups(self, labels: Iterable[str], ours: str, *peers: str, key: str = "ms") -> dict[str, float]:
-        return {label: self.best(label, *peers) / self.get(label, ours, key) for label in labels}
+    def speedups(self, labels: Iterable[str], ours: str, *peers: str) -> dict[str, float]:
+        return {label: self.best(label, *peers) / self.get(label, ours) for label in labels}
 
     def tflops(self, label: str, ms: float) -> float:
         return self.get(label, "work", "flops") / ms / 1e9
 
-    def copy_share(self, label: str, entry: str, key: str) -> float:
-        """In percent of Ingot's copy, timed in the same way, or of PyTorch's if that is faster."""
-        fastest = min(self.best("copy@1", "ingot", "eager"), self.get("copy@1", "ingot", key))
-        copy = self.get("copy@1", "work", "bytes") / fastest
-        return 100 * self.get(label, "work", "bytes") / self.get(label, entry, key) / copy
+    def copy_share(self, label: str, entry: str) -> float:
+        """In percent of the faster of Ingot's and PyTorch's copy."""
+        copy = self.get("copy@1", "work", "bytes") / self.best("copy@1", "ingot", "eager")
+        return 100 * self.get(label, "work", "bytes") / self.get(label, entry) / copy
 
     def is_product(self, label: str) -> bool:
         """Whether arithmetic bounds the kernel, rather than memory."""
@@ -106,8 +105,8 @@ def targets(r: Results) -> Iterator[Target]:
         yield Target("Against ncnn", r.speedups(["resnet18@1", "mobilenet_v2@1"], "ingot_host", "ncnn"), 2)
         return
 
-    def cost(measure: str, labels: list[str], entry: str, bound: float, key: str = "ms") -> Target:
-        return Target(measure, {label: r.get(label, entry, key) for label in labels}, bound, " ms", at_most=True)
+    def cost(measure: str, labels: list[str], entry: str, bound: float) -> Target:
+        return Target(measure, {label: r.get(label, entry) for label in labels}, bound, " ms", at_most=True)
 
     yield Target("Batch 1 against torch.compile", r.speedups(one, "ingot", "compile"), 1, mean=True)
     yield Target("Batch 32 against torch.compile", r.speedups(many, "ingot", "compile"), 0.6, mean=True)
@@ -118,10 +117,8 @@ def targets(r: Results) -> Iterator[Target]:
     yield Target("GEMM and attention against ggml", r.speedups(["gemm_4096@1", "attention@4"], "ingot", "ggml"), 1.2)
     convolutions = [label for label in kernels if label.startswith("conv")]
     streams = [label for label in kernels if not label.startswith(("gemm", "attention", "conv", "copy"))]
-    for key, scope in ("ms", "whole run"), ("main_kernel_ms", "main kernel alone"):
-        yield Target(f"Convolutions against ggml, {scope}", r.speedups(convolutions, "ingot", "ggml", key=key), 4)
-        shares = {label: r.copy_share(label, "ingot", key) for label in streams}
-        yield Target(f"Share of the copy bandwidth, {scope}", shares, 70, "%")
+    yield Target("Convolutions against ggml", r.speedups(convolutions, "ingot", "ggml"), 4)
+    yield Target("Share of the copy bandwidth", {label: r.copy_share(label, "ingot") for label in streams}, 70, "%")
     plain = r.tflops("gemm_4096@1", r.get("gemm_4096@1", "ingot_no_matrix"))
     yield Target("GEMM without matrix units, share of the fp32 peak", {"": 100 * plain / r.fp32_peak}, 50, "%")
     yield cost("ResNet-50, host to host", ["resnet50@1"], "ingot_host", 1)
@@ -137,18 +134,17 @@ def targets(r: Results) -> Iterator[Target]:
 
 
 def kernel_table(r: Results) -> str:
-    def cell(label: str, entry: str, key: str = "ms") -> str:
-        if math.isnan(ms := r.get(label, entry, key)):
+    def cell(label: str, entry: str) -> str:
+        if math.isnan(ms := r.get(label, entry)):
             return r.cell(label, entry)
         rate, unit = (
-            (r.tflops(label, ms), " TFLOP/s") if r.is_product(label) else (r.copy_share(label, entry, key), "% of copy")
+            (r.tflops(label, ms), " TFLOP/s") if r.is_product(label) else (r.copy_share(label, entry), "% of copy")
         )
         return number(ms) + ("" if math.isnan(rate) else f" ({number(rate)}{unit})")
 
-    others = ["ingot_no_matrix", "ggml", "eager"]
-    head = ["Kernel", "Ingot, whole run", "Ingot, main kernel alone", *(TITLES[entry] for entry in others)]
-    columns = [("ingot", "ms"), ("ingot", "main_kernel_ms"), *((entry, "ms") for entry in others)]
-    return table(head, ([label, *(cell(label, *column) for column in columns)] for label in r.suites["kernels"]))
+    entries = ["ingot", "ingot_no_matrix", "ggml", "eager"]
+    rows = ([label, *(cell(label, entry) for entry in entries)] for label in r.suites["kernels"])
+    return table(["Kernel", *(TITLES[entry] for entry in entries)], rows)
 
 
 def sections(r: Results) -> Iterator[tuple[str, str]]:

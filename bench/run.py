@@ -114,7 +114,8 @@ def measure(options: argparse.Namespace, results: Row, path: Path, folder: Path)
     wanted = select(options.only, {"own": [entry for entry in ENTRIES if entry not in PEERS], "peers": PEERS})
     if "warm_start" in wanted:
         wanted.append("cold_start")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(1, context) as pool:
         device = pool.submit(with_ingot.describe).result()
     if any(run["device"]["name"] != device["name"] for run in results["runs"]):
         raise SystemExit(f"{path} holds the results of another device than {device['name']}")
@@ -132,6 +133,9 @@ def measure(options: argparse.Namespace, results: Row, path: Path, folder: Path)
             outcome = row.get("failed") or f"{row['ms']:.3f} ms"
             print(f"{time.monotonic() - start:4.0f} s  {label} {entry}: {outcome}", flush=True)
 
+    ready = context.Event()
+    context.Process(target=with_pytorch.hold_clocks, args=(ready,), daemon=True).start()
+    ready.wait(60)
     jobs = make_jobs(labels, wanted, folder, device, options.seconds)
     left = Scheduler(record, options.jobs, options.job_limit, folder).run(jobs, options.limit)
     if left:

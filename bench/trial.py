@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from jobs import Link, Row, explain
 from models import CASES, Case
 

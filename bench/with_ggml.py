@@ -9,6 +9,7 @@ from ctypes import c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 import numpy as np
+
 from trial import Array, Trial, check
 
 _TYPES = {"float32": 0, "float16": 1}
@@ -66,7 +67,7 @@ def _attention(g: Ggml, q: Array, k: Array, v: Array) -> Any:
 
 
 def _convolution(g: Ggml, x: Array, weights: Array, _bias: Array) -> Any:
-    return g.op("conv_2d_direct", g.tensor(weights), g.tensor(x, "float32"), 1, 1, 1, 1, 1, 1)
+    return g.op("conv_2d_direct", g.tensor(weights), g.tensor(x.transpose(0, 3, 1, 2), "float32"), 1, 1, 1, 1, 1, 1)
 
 
 KERNELS: dict[str, Any] = {"gemm": _product, "attention": _attention, "conv": _convolution}
@@ -84,9 +85,9 @@ def run(trial: Trial) -> None:
     weights = [parameter.detach().numpy() for parameter in trial.case.make()[0].parameters()]
     output = KERNELS[kind](g, *feed.values(), *weights)
     graph = g.graph(output)
-    # ggml is spared the passes that would add the bias, or put the heads before the tokens.
+    # ggml keeps its own layouts, and is spared the pass that would add the bias.
     if kind == "conv":
-        expected = expected - weights[1][:, None, None]
+        expected = (expected - weights[1]).transpose(0, 3, 1, 2)
     if kind == "attention":
         expected = expected.swapaxes(1, 2)
 

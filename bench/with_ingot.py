@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import onnx
-from jobs import Row
-from trial import Array, Trial, check, repeat, spread
 
 import ingot
+from jobs import Row
+from trial import Array, Trial, check, repeat, spread
 
 
 class Variant(NamedTuple):
@@ -54,13 +54,7 @@ def _measure(trial: Trial, session: ingot.InferenceSession, variant: Variant, fe
         feed = {name: ingot.Tensor(array, session.device) for name, array in feed.items()}
     [output] = session.run(None, feed, on_device=variant.on_device)
     row: Row = {"error": check(np.asarray(output), expected, variant.precision)} | session.statistics()._asdict()
-    row |= trial.time(lambda: session.run(None, feed, on_device=variant.on_device))
-    if trial.case.half:
-        with trial.link.alone():
-            profiles = [session.profile(feed) for _ in range(3)]
-        longest = sorted((max(profile, key=lambda d: d.seconds) for profile in profiles), key=lambda d: d.seconds)[1]
-        row |= {"main_kernel": longest.kernel, "main_kernel_ms": 1e3 * longest.seconds}
-    return row
+    return row | trial.time(lambda: session.run(None, feed, on_device=variant.on_device))
 
 
 def start_up(trial: Trial) -> None:
@@ -123,8 +117,9 @@ def plan(trial: Trial) -> None:
     # Nearby lengths first, so that no kernel is compiled while the other jobs stand still.
     for length in range(10, 128, 10):
         plan_seconds(length)
+    # They shrink, since the library plans ahead for an input that grows.
     with trial.link.alone():
-        row = spread([plan_seconds(length) for length in range(13, 128, 10)])
+        row = spread([plan_seconds(length) for length in range(123, 10, -10)])
     kernels = {"kernels_of_one_length": first, "kernels": session.device.statistics().kernels_created}
     trial.link.record("plan", row | kernels | {"error": error})
 

@@ -1,26 +1,37 @@
 """PyTorch, as the source of the models and their reference results, and as a peer."""
 
 import copy
+import signal
 from collections.abc import Callable
+from multiprocessing.synchronize import Event
 
 import numpy as np
 import onnx
 import torch
 import transformers
-from models import CASES, Inputs
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
-from trial import Array, Trial, check
-from with_ingot import PROMPT_TOKENS
 
 import gpt2
+from models import CASES, Inputs
+from trial import Array, Trial, check
+from with_ingot import PROMPT_TOKENS
 
 DECODED_TOKENS = 144
 
 
 def _place() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def hold_clocks(ready: Event) -> None:
+    """Under light Vulkan load NVIDIA's driver drops to its idle clocks, unless some process has a CUDA context."""
+    try:
+        torch.zeros(1, device=_place())
+    finally:
+        ready.set()
+    signal.pause()
 
 
 def _moved(module: nn.Module, inputs: Inputs, dtype: torch.dtype) -> tuple[nn.Module, Inputs]:
@@ -92,7 +103,8 @@ def run(trial: Trial) -> None:
         module, inputs = _moved(source, feed, torch.float32 if entry == "eager_fp32" else torch.float16)
         if any(isinstance(layer, nn.Conv2d) for layer in module.modules()):
             module = module.to(memory_format=torch.channels_last)
-            inputs = tuple(x.contiguous(memory_format=torch.channels_last) for x in inputs)
+            if not trial.case.half:  # A single convolution's input is so already.
+                inputs = tuple(x.contiguous(memory_format=torch.channels_last) for x in inputs)
         with trial.row(entry) as row, torch.no_grad():
             call = _waiting((_compiled if entry == "compile" else _eager)(module, inputs))
             row["error"] = check(call().float().cpu().numpy(), expected, "peer")

@@ -6,9 +6,9 @@ from importlib.metadata import version
 
 import numpy as np
 import onnx
-from trial import Array, Trial, check
 
 import ingot
+from trial import Array, Trial, check
 
 
 def run_ncnn(trial: Trial) -> None:

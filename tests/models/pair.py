@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import skimage
-import zoo
 
 import ingot
+import zoo
 from graphs import assert_agree
 
 PRECISIONS = ["model", "fp16"]

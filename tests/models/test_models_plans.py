@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from pair import PRECISIONS, Pair, photographs, sentences
 
 pytestmark = pytest.mark.models
@@ -52,4 +53,4 @@ def test_planning_a_new_length(name):
         return session.statistics().plan_seconds
 
     # The least is the one that other processes disturbed least.
-    assert 0 < min(map(seconds, range(5, 15))) <= 5e-3
+    assert 0 < min(map(seconds, range(15, 5, -1))) <= 5e-3

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import transformers
-from pair import PRECISIONS, Pair
 
 from graphs import assert_agree
+from pair import PRECISIONS, Pair
 
 pytestmark = pytest.mark.models
 

@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from architectures import CachedDecoder
-from pair import PRECISIONS, Pair, sentences
 
+from architectures import CachedDecoder
 from graphs import assert_agree
+from pair import PRECISIONS, Pair, sentences
 
 pytestmark = pytest.mark.models
 

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import skimage
+
 from pair import PRECISIONS, Pair, photographs, resized
 
 pytestmark = pytest.mark.models

@@ -15,10 +15,10 @@ import onnx
 import pytest
 import torch
 import transformers
-from architectures import CachedDecoder, Esrgan, UNet, detector
 
 import gpt2
 import resnet
+from architectures import CachedDecoder, Esrgan, UNet, detector
 from models import CASES, Call
 
 FOLDER = Path(os.environ.get("INGOT_MODELS", Path(__file__).parents[2] / "build" / "models"))
@@ -38,7 +38,8 @@ def export(path, module, inputs, axes, dynamo):
         options = {"dynamic_axes": axes, "opset_version": 17}
     # Whatever its own signature, the module then takes its inputs in order.
     module = Call(lambda inner, *x: inner(*x), module).eval()
-    with warnings.catch_warnings(), torch.no_grad():
+    # With gradients off, PyTorch's own attention layer would take a fast path that cannot be exported.
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(module, tuple(inputs.values()), str(path), input_names=list(inputs), dynamo=dynamo, **options)
 
