@@ -35,14 +35,16 @@ def test_whisper(precision):
 
 
 def test_piper():
-    """The last stage magnifies rounding so much that ONNX Runtime's own optimisations move the sound by 2e-4."""
+    """Each stage magnifies rounding: ONNX Runtime's own sound is up to 3e-4 from that of a run in float64."""
     pair = Pair("piper")
+    # After the text encoder, after the flow, and before the vocoder's last enlargement.
+    cuts = ["/enc_p/proj/Conv_output_0", "/Mul_7_output_0", "/dec/LeakyRelu_2_output_0"]
     hello_world = [20, 59, 24, 120, 27, 100, 3, 35, 120, 62, 122, 24, 17, 10]
     for phonemes in hello_world, hello_world[:6]:
         # Between the marks of start and end, each followed by a blank.
         ids = np.array([[1, 0, *(i for phoneme in phonemes for i in (phoneme, 0)), 2]])
         feed = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.float32([0, 1, 0])}
-        assert_agree(*pair.check_in_stages(feed, ["/dec/LeakyRelu_2_output_0"]))
+        assert_agree(*pair.check_in_stages(feed, cuts))
         [sound], [expected] = pair.ours.run(None, feed), pair.theirs.run(None, feed)
         assert np.abs(expected).max() > 0.1
         np.testing.assert_allclose(sound, expected, rtol=0, atol=1e-3 * np.abs(expected).max())
