@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* Percent-encodes what could leave the folder or hide the file, so that distinct names stay distinct. */
 static const char *file_stem(const char *name, size_t output_index) {
@@ -41,6 +42,15 @@ typedef struct Result {
   const char *path;
 } Result;
 
+/* Whether the file system takes `stem` for the name of an earlier result, as some do when only the case differs. */
+static bool is_taken(const char *stem, const Result *earlier, const Result *end, const Options *options) {
+  for (struct stat ours, theirs; earlier < end; earlier++)
+    if (!stat(formatted("%s/%s%s", options->output_dir, stem, strrchr(earlier->path, '.')), &ours) &&
+        !stat(earlier->path, &theirs) && ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino)
+      return true;
+  return false;
+}
+
 /* One result for each tensor, also in sequences. The list ends with a result that has no name. */
 static Result *save_outputs(const Session *s, const Options *options) {
   size_t capacity = 1;
@@ -49,12 +59,14 @@ static Result *save_outputs(const Session *s, const Options *options) {
   for (size_t i = 0; i < s->output_count; i++) {
     const ingot_tensor *output = &s->outputs[i];
     bool single = output->kind == INGOT_TENSOR;
+    const char *stem = file_stem(output->name, i);
+    if (options->output_dir && is_taken(single ? stem : formatted("%s[0]", stem), results, next, options))
+      stem = formatted("%s%%~%zu", stem, i);
     for (size_t item = 0; item < (single ? 1 : output->item_count); item++, next++) {
       const char *suffix = single ? "" : formatted("[%zu]", item);
       next->tensor = single ? *output : output->items[item];
       next->tensor.name = formatted("%s%s", output->name, suffix);
-      if (options->output_dir)
-        next->path = save(s->device, next->tensor, formatted("%s%s", file_stem(output->name, i), suffix), options);
+      if (options->output_dir) next->path = save(s->device, next->tensor, formatted("%s%s", stem, suffix), options);
     }
   }
   return results;

@@ -61,6 +61,15 @@ def test_wrong_inputs(cli, tmp_path, inputs, status, cause):
     assert cause in cli("run", tiny.save(tmp_path, SUBTRACT), *(f"--input={i}" for i in inputs), status=status).stderr
 
 
+def test_names_that_the_file_system_confuses_stay_apart(cli, tmp_path):
+    """A link stands in for a file system that ignores case."""
+    tiny.save(tmp_path, "(float[3] x) => (float[3] y, float[3] Y) { y = Identity(x) Y = Neg(x) }")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "Y.npy").symlink_to("y.npy")
+    result = cli("run", "model.onnx", "--input", "a.npy", "--output-dir", "out", "--json")
+    assert [output["file"] for output in json.loads(result.stdout)["outputs"]] == ["out/y.npy", "out/Y%~1.npy"]
+
+
 def test_output_names_stay_in_the_folder_and_apart(cli, tmp_path):
     names = ["../up", f"{tmp_path}/root", "..", "a/b", "a_b", "a%2Fb", 'q"\\\n\x1b', "é" * 300, "é" * 301, "ünï:0"]
     model = tiny.model(tiny.identity("float[3]"))
