@@ -82,6 +82,7 @@ def test_special_operands(name, attributes, function, dtype):
 def test_division_is_correctly_rounded():
     a, b = real(10000), real(10000, seed=1)
     np.testing.assert_array_equal(run("Div", a, b), a / b)
+    np.testing.assert_array_equal(run("Div", a, Fixed(np.float32(0.3))), a / np.float32(0.3))
 
 
 def test_whole_quotients_remainders_and_powers_are_exact():

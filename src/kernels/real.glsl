@@ -24,7 +24,7 @@ Real op_at_least(Real a, Real number) { return a < number ? number : a; }
 
 #if REAL_BITS == 32
 float op_round(float a) { return roundEven(a); }
-float high_half(float a) { return uintBitsToFloat(floatBitsToUint(a) & ~0xfffu); }
+float clear_bits(float a, int count) { return uintBitsToFloat(floatBitsToUint(a) & ~0u << count); }
 #else
 // Lavapipe's roundEven leaves a double above 2^24 as it is.
 double op_round(double a) {
@@ -32,15 +32,18 @@ double op_round(double a) {
   return rest > 0.5 || (rest == 0.5 && low != 2.0 * floor(low / 2.0)) ? ceil(a) : low;
 }
 
-double high_half(double a) { return packDouble2x32(unpackDouble2x32(a) & uvec2(~0x7ffffffu, ~0u)); }
+double clear_bits(double a, int count) { return packDouble2x32(unpackDouble2x32(a) & uvec2(~0u << count, ~0u)); }
 #endif
 
 // A GPU's division may be some ulps off, so that 6 / 3 is not 2 and quantisation picks another step. The remainder
-// mends that. It is summed from products of halves, which are exact, since fma need not be fused.
+// mends that. It is summed from products of halves, which are exact, since fma need not be fused. The guess loses a bit
+// so that a driver, which divides by a constant with a product, cannot fuse that product into the sums.
 Real op_div(Real a, Real b) {
-  precise Real q = a / b, b_high = high_half(b), q_high = high_half(q), b_low = b - b_high, q_low = q - q_high;
+  precise Real rough = a / b, q = clear_bits(rough, 1);
+  precise Real b_high = clear_bits(b, BY_WIDTH(12, 27)), b_low = b - b_high;
+  precise Real q_high = clear_bits(q, BY_WIDTH(12, 27)), q_low = q - q_high;
   precise Real step = (a - b_high * q_high - b_high * q_low - b_low * q_high - b_low * q_low) / b;
-  return !EXACT_DIVISION && abs(step) < 1e-6 * abs(q) ? q + step : q;
+  return !EXACT_DIVISION && abs(step) < 1e-6 * abs(q) ? q + step : rough;
 }
 
 #define SATURATE(T, low, high)                                                                                         \

@@ -96,6 +96,7 @@ static Value lower_max_unpool(Call *c) {
     shape.dim[2 + i] =
         checked_product(c, shape.dim[2 + i], w.step[i]) - w.step[i] + w.size[i] - w.before[i] - w.after[i];
   if (optional_input(c, 2)) shape = shape_from(c, read_ints(c, input(c, 2)));
+  require(c, tensor_count(indices) == tensor_count(x), "the indices and the values differ in number");
   Value zeros = unsqueeze(c, flatten(c, filled(c, x->type, &shape, 0)), 1);
   Value rows = checked_index(c, indices, tensor_count(zeros));
   return reshape(c, graph_scatter(c->g, OP_COPY, zeros, rows, unsqueeze(c, flatten(c, x), 1)), &shape);
