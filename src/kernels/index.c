@@ -61,31 +61,28 @@ static void sum_add(Emitter *e, Sum *sum, Atom *atom, int64_t coefficient) {
     memmove(sum->term + at, sum->term + at + 1, (size_t)(--sum->count - at) * sizeof(Term));
 }
 
-static Terms *intern(Emitter *e, const Sum *sum) {
-  if (!sum->count) return NULL;
-  size_t size = (size_t)sum->count * sizeof(Term);
-  void **known = table_slot(e->arena, &e->terms, sum->term, size);
+static Terms *intern_terms(Emitter *e, const Term *term, int count) {
+  if (!count) return NULL;
+  size_t size = (size_t)count * sizeof(Term);
+  void **known = table_slot(e->arena, &e->terms, term, size);
   if (*known) return *known;
   Terms *terms = *known = arena_alloc(e->arena, 1, sizeof(Terms) + size);
-  memcpy(terms->term, sum->term, size);
-  terms->count = sum->count;
-  for (int i = 0; i < sum->count; i++) {
-    int64_t reach = sum->term[i].coefficient * sum->term[i].atom->high;
+  memcpy(terms->term, term, size);
+  terms->count = count;
+  for (int i = 0; i < count; i++) {
+    int64_t reach = term[i].coefficient * term[i].atom->high;
     *(reach < 0 ? &terms->low : &terms->high) += reach;
-    terms->divisor = gcd(terms->divisor, sum->term[i].coefficient);
+    terms->divisor = gcd(terms->divisor, term[i].coefficient);
   }
   return terms;
 }
 
+static Terms *intern(Emitter *e, const Sum *sum) { return intern_terms(e, sum->term, sum->count); }
+
 static int64_t lowest(Index x) { return x.constant + (x.terms ? x.terms->low : 0); }
 static int64_t highest(Index x) { return x.constant + (x.terms ? x.terms->high : 0); }
 
-static Index atom_index(Emitter *e, Atom *atom) {
-  Sum sum;
-  sum.count = 1;
-  sum.term[0] = (Term){1, atom};
-  return (Index){intern(e, &sum)};
-}
+static Index atom_index(Emitter *e, Atom *atom) { return (Index){intern_terms(e, &(Term){1, atom}, 1)}; }
 
 Index index_variable(Emitter *e, const char *text, int64_t size, bool fixed) {
   if (size <= 1) return (Index){0};
@@ -140,7 +137,7 @@ Index index_divide(Emitter *e, Index x, int64_t divisor, Index *remainder) {
    * at run time, and lanes that differ in `small` alone stay neighbours. */
   int64_t unit = divisor;
   Index quotient = {intern(e, &whole)}, small = {intern(e, &rest), x.constant};
-  while (floor_div(lowest(small), unit) != floor_div(highest(small), unit)) {
+  while (rest.count && floor_div(lowest(small), unit) != floor_div(highest(small), unit)) {
     int top = 0;
     for (int i = 1; i < rest.count; i++)
       if (llabs(rest.term[i].coefficient) > llabs(rest.term[top].coefficient)) top = i;
@@ -203,24 +200,17 @@ static const char *atom_text(Emitter *e, Atom *atom) {
 
 /* Terms of one source are summed first, so that the compiler can hoist them out of another's loop. */
 static const char *terms_text(Emitter *e, Terms *terms) {
-  Sum first, last;
-  first.count = last.count = 0;
-  for (int i = 0; i < terms->count; i++) {
-    Sum *to = terms->term[i].atom->source == terms->term[terms->count - 1].atom->source ? &last : &first;
-    to->term[to->count++] = terms->term[i];
+  Term last = terms->term[terms->count - 1];
+  if (terms->count == 1) {
+    const char *atom = atom_text(e, last.atom);
+    return last.coefficient == 1 ? atom : emit_let(e, "int", "%s * %s", atom, emit_size(e, last.coefficient, false));
   }
-  if (!first.count && last.count > 1) {
-    first = last;
-    last.term[0] = first.term[--first.count];
-    last.count = 1;
-  }
-  if (first.count) {
-    const char *a = index_text(e, (Index){intern(e, &first)}), *b = index_text(e, (Index){intern(e, &last)});
-    return emit_let(e, "int", "%s + %s", a, b);
-  }
-  const char *atom = atom_text(e, last.term[0].atom);
-  int64_t coefficient = last.term[0].coefficient;
-  return coefficient == 1 ? atom : emit_let(e, "int", "%s * %s", atom, emit_size(e, coefficient, false));
+  int cut = terms->count - 1;
+  while (terms->term[0].atom->source != last.atom->source && terms->term[cut - 1].atom->source == last.atom->source)
+    cut--;
+  const char *a = index_text(e, (Index){intern_terms(e, terms->term, cut)});
+  const char *b = index_text(e, (Index){intern_terms(e, terms->term + cut, terms->count - cut)});
+  return emit_let(e, "int", "%s + %s", a, b);
 }
 
 const char *index_text(Emitter *e, Index x) {

@@ -49,7 +49,8 @@ static bool find_transposition(const Emitter *e, const Node *node, Block *block)
     int64_t stride = 1;
     for (int axis = walk.rank; axis--; stride *= walk.dim[axis]) {
       if (walk.stride[axis] != 1) continue;
-      int wanted = ingot_type_bits(x->node->plan.format) <= 16 ? 8 : 4, rows = (int)gcd(walk.dim[axis], wanted);
+      int wanted = ingot_type_bits(x->node->plan.format) <= 16 ? 8 : 4, rows = wanted;
+      while (rows > 1 && walk.dim[axis] % rows) rows /= 2;
       if (e->target->generic && rows < wanted) return false;
       *block = (Block){walk.dim[axis], stride, rows, e->target->generic ? 1 : (int)gcd(walk.dim[axis] / rows, 4)};
       return true;
@@ -87,7 +88,7 @@ void generate_map(Emitter *e) {
     if (node->count == root->count && (find_transposition(e, node, &block) || find_windows(e, node, &lanes, &block)))
       break;
   }
-  lanes = (int)gcd(lanes, block.stride);
+  while (lanes > 1 && block.stride % lanes) lanes /= 2;
   int64_t items = root->count / lanes / block.rows;
   e->kernel->name = emit_text(e, "map %dx%d", block.rows, lanes);
   e->kernel->template = map_glsl;

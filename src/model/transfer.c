@@ -183,9 +183,10 @@ static void deliver_to_host(Run *run, ingot_tensor *output, Binding from, int64_
     output->data = allocated(run, malloc(MAX(from.size, 1)), from.size);
     output->owned = true;
   }
-  copy_host(output->data, host_address(from), from.size);
+  unsigned char *staged = (unsigned char *)host_address(from);
   int last_bits = (int)(count * ingot_type_bits(output->type) % 8);
-  if (last_bits) ((unsigned char *)output->data)[from.size - 1] &= (unsigned char)((1 << last_bits) - 1);
+  if (last_bits) staged[from.size - 1] &= (unsigned char)((1 << last_bits) - 1);
+  copy_host(output->data, staged, from.size);
 }
 
 void run_deliver_outputs(Run *run, const Result *results) {
