@@ -50,7 +50,7 @@ static bool find_transposition(const Emitter *e, const Node *node, Block *block)
     for (int axis = walk.rank; axis--; stride *= walk.dim[axis]) {
       if (walk.stride[axis] != 1) continue;
       int wanted = ingot_type_bits(x->node->plan.format) <= 16 ? 8 : 4, rows = wanted;
-      while (rows > 1 && walk.dim[axis] % rows) rows /= 2;
+      if (walk.dim[axis] % rows) rows = walk.dim[axis] % 4 == 0 ? 4 : 2 - (int)(walk.dim[axis] % 2);
       if (e->target->generic && rows < wanted) return false;
       *block = (Block){walk.dim[axis], stride, rows, e->target->generic ? 1 : (int)gcd(walk.dim[axis] / rows, 4)};
       return true;
