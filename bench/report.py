@@ -102,7 +102,8 @@ class Target(NamedTuple):
 def targets(r: Results) -> Iterator[Target]:
     one, many, kernels = (r.suites[name] for name in ("batch1", "batch32", "kernels"))
     if r.device["kind"] == "software":
-        yield Target("Against ncnn", r.speedups(["resnet18@1", "mobilenet_v2@1"], "ingot_host", "ncnn"), 2)
+        speedups = r.speedups(["resnet18@1", "mobilenet_v2@1"], "ingot_host", "ncnn")
+        yield Target("Against ncnn, which runs in fp32 on this driver", speedups, 2)
         return
 
     def cost(measure: str, labels: list[str], entry: str, bound: float) -> Target:

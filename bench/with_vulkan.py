@@ -11,18 +11,32 @@ import ingot
 from trial import Array, Trial, check
 
 
+def _without_nan_guards(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Some PyTorch versions export Where(IsNaN(x), 0, x) in attention. ncnn has no IsNaN, and no x here is NaN."""
+    tests = {node.output[0] for node in model.graph.node if node.op_type == "IsNaN"}
+    guarded = {n.output[0]: n.input[2] for n in model.graph.node if n.op_type == "Where" and n.input[0] in tests}
+    for i, node in reversed(list(enumerate(model.graph.node))):
+        node.input[:] = [guarded.get(name, name) for name in node.input]
+        if node.output[0] in tests or node.output[0] in guarded:
+            del model.graph.node[i]
+    return model
+
+
 def run_ncnn(trial: Trial) -> None:
-    """With ncnn's defaults, which store and compute in fp16."""
+    """With ncnn's defaults, which store and compute in fp16. On a software driver it is far faster in fp32."""
     import ncnn
     import pnnx
 
     feed, expected = trial.arrays()
     if not trial.file("ncnn.bin").exists():
+        onnx.save(_without_nan_guards(onnx.load(trial.file("onnx"))), trial.file("ncnn.onnx"))
         names = [f"ncnn{part}={trial.file(f'ncnn.{part}')}" for part in ("param", "bin")]
-        subprocess.run([pnnx.EXEC_PATH, trial.file("onnx"), *names], check=True)
+        subprocess.run([pnnx.EXEC_PATH, trial.file("ncnn.onnx"), *names], check=True)
 
     net = ncnn.Net()
     net.opt.use_vulkan_compute = True
+    if trial.device["kind"] == "software":
+        net.opt.use_fp16_storage = net.opt.use_fp16_packed = net.opt.use_fp16_arithmetic = False
     devices = [ncnn.get_gpu_info(i).device_name() for i in range(ncnn.get_gpu_count())]
     net.set_vulkan_device(devices.index(trial.device["name"]))
     if net.load_param(str(trial.file("ncnn.param"))) or net.load_model(str(trial.file("ncnn.bin"))):
