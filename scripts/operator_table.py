@@ -15,7 +15,7 @@ def families() -> dict[str, list[str]]:
     """The names in each file's table, as "domain:name" outside the default domain."""
     found = {}
     for path in sorted((ROOT / "src/onnx").glob("*.c")):
-        if table := re.search(r"^const Operator \w+_operators\[\] = \{(.*?)\};", path.read_text(), re.DOTALL | re.MULTILINE):
+        if table := re.search(r"Operator \w+_operators\[\] = \{(.*?)\};", path.read_text(), re.DOTALL):
             rows = re.findall(r'\{(MICROSOFT )?"([^"]+)"', table[1])
             found[path.stem] = [f"com.microsoft:{name}" if microsoft else name for microsoft, name in rows]
     return found

@@ -40,7 +40,8 @@ static void lower(void *context) {
   for (size_t i = 0; i < info->input_count; i++) {
     const ingot_port *port = &info->inputs[i];
     Shape shape = {MAX(port->rank, 0)};
-    for (int axis = 0; axis < shape.rank; axis++) shape.dim[axis] = port->shape[axis] < 0 ? FREE_SIZE : port->shape[axis];
+    for (int axis = 0; axis < shape.rank; axis++)
+      shape.dim[axis] = port->shape[axis] < 0 ? FREE_SIZE : port->shape[axis];
     Value *x = NEW(arena, Value, 1);
     *x = graph_input(&g, port->type, &shape, SLOT_FIRST_FREE + (int)i, false, NULL, NULL);
     inputs[i] = port->is_sequence ? (OnnxValue){INGOT_TENSOR_SEQUENCE, NULL, x, 1} : (OnnxValue){.tensor = *x};
@@ -95,7 +96,8 @@ static bool mutate_message(ProtobufCMessage *message, unsigned *seed) {
   const ProtobufCFieldDescriptor *field = &message->descriptor->fields[draw(seed, message->descriptor->n_fields)];
   char *member = (char *)message + field->offset, *quantifier = (char *)message + field->quantifier_offset;
   if (field->label != PROTOBUF_C_LABEL_REPEATED)
-    return (!field->quantifier_offset || *(protobuf_c_boolean *)quantifier) && mutate_item(field->type, member, 0, seed);
+    return (!field->quantifier_offset || *(protobuf_c_boolean *)quantifier) &&
+           mutate_item(field->type, member, 0, seed);
   size_t *count = (size_t *)quantifier, width = item_bytes(field->type);
   if (!*count) return false;
   char *items = *(char **)member;
@@ -124,7 +126,8 @@ static void mutate_model(void *context) {
   bool changed = false;
   for (int tries = 0; model && model->graph && !changed && tries < 1000; tries++)
     changed = mutate_message(draw(&m->seed, 50) ? &model->graph->base : &model->base, &m->seed);
-  m->size = changed && ingot_pb__model__get_packed_size(model) <= m->capacity ? ingot_pb__model__pack(model, m->data) : 0;
+  m->size =
+      changed && ingot_pb__model__get_packed_size(model) <= m->capacity ? ingot_pb__model__pack(model, m->data) : 0;
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+
 import test_onnx_control as control
 import test_onnx_microsoft as microsoft
 import test_onnx_operators as operators
