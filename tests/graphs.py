@@ -1,10 +1,11 @@
 """Builds ONNX graphs from calls, and compares Ingot with ONNX Runtime on them."""
 
-import ingot
 import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+
+import ingot
 
 TOLERANCE = {"model": 1e-4, "fp16": 2e-2}
 

@@ -1,8 +1,9 @@
 """Each kernel template at odd sizes, with and without matrix units, and with sizes baked in or passed as arguments."""
 
-import ingot
 import numpy as np
 import pytest
+
+import ingot
 from graphs import Graph
 
 # A schedule other than the best is how a software device comes to use its matrix units.

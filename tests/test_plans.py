@@ -2,9 +2,10 @@
 
 import logging
 
-import ingot
 import numpy as np
 import pytest
+
+import ingot
 from graphs import Graph, assert_agree, reference
 
 

@@ -7,6 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
+
 from graphs import Graph
 
 SEEDS = range(int(os.environ.get("GRAPHS", "48")))

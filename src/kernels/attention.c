@@ -149,7 +149,8 @@ void generate_attention(Emitter *e) {
   emit_define_size(e, "N", a->n, false);
   emit_define_size(e, "TILES_M", tiles_m, false);
   emit_grid(e, a->batch * tiles_m, l.threads);
-  emit_loop_steps(e, l.direct ? a->n + a->v : (ceil_div(a->n, l.block) + l.rows) * (a->d + a->v + l.threads / 4));
+  emit_loop_steps(e, l.direct ? a->n + a->n / 16 + a->v
+                              : (ceil_div(a->n, l.block) + l.rows) * (a->d + a->v + l.threads / 4));
   generate_load(e, "load_q", node->input[0], a->m, l.k_width, &l);
   generate_load(e, "load_k", node->input[1], a->n, l.k_width, &l);
   generate_load(e, "load_v", node->input[2], a->n, l.v_width, &l);

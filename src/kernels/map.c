@@ -50,7 +50,7 @@ static bool find_transposition(const Emitter *e, const Node *node, Block *block)
     for (int axis = walk.rank; axis--; stride *= walk.dim[axis]) {
       if (walk.stride[axis] != 1) continue;
       int wanted = ingot_type_bits(x->node->plan.format) <= 16 ? 8 : 4, rows = wanted;
-      if (walk.dim[axis] % rows) rows = walk.dim[axis] % 4 == 0 ? 4 : 2 - (int)(walk.dim[axis] % 2);
+      while (rows > 1 && walk.dim[axis] % rows) rows /= 2;
       if (e->target->generic && rows < wanted) return false;
       *block = (Block){walk.dim[axis], stride, rows, e->target->generic ? 1 : (int)gcd(walk.dim[axis] / rows, 4)};
       return true;
@@ -62,18 +62,24 @@ static bool find_transposition(const Emitter *e, const Node *node, Block *block)
 /* Neighbouring windows overlap, so a thread that takes several loads less for each. */
 static bool find_windows(const Emitter *e, const Node *node, int *lanes, Block *block) {
   if (node->kind != NODE_FOLD || e->target->generic) return false;
-  int64_t kept[MAX_RANK], taps = shape_count(&node->shape) / node->count;
+  int64_t kept[MAX_RANK], taps = 1;
   int count = 0;
   for (int axis = node->shape.rank; axis--;)
-    if (!(node->u.axes >> axis & 1) && node->shape.dim[axis] > 1) kept[count++] = node->shape.dim[axis];
+    if (node->u.axes >> axis & 1)
+      taps *= node->shape.dim[axis];
+    else if (node->shape.dim[axis] > 1)
+      kept[count++] = node->shape.dim[axis];
   int64_t busy = (int64_t)e->target->device->compute_units * THREADS_PER_UNIT;
   if (taps > SMALL_WINDOW && node->count < 32 * busy) *lanes = MIN(*lanes, 4);
   while (*lanes > 2 && node->count / *lanes < (taps > SMALL_WINDOW ? busy : busy / 2)) *lanes /= 2;
   if (taps > SMALL_WINDOW) busy *= 2;
   if (count < 2 || !node->input[0]->windowed) return true;
+  /* Along a picture's rows the threads of a workgroup share loads through the cache, so a thread goes down the columns.
+   * A window that loops over its rows has nothing to share that way. */
+  bool down = count > 2 && taps <= SMALL_WINDOW;
   for (int rows = target_is_scalar(e->target) ? 4 : 7; rows > 1; rows--)
-    if (kept[1] % rows == 0 && node->count / *lanes / rows >= busy && rows * *lanes <= 32) {
-      *block = (Block){kept[1], kept[0], rows, 1};
+    if (kept[1 + down] % rows == 0 && node->count / *lanes / rows >= busy && rows * *lanes <= 32) {
+      *block = (Block){kept[1 + down], down ? kept[0] * kept[1] : kept[0], rows, 1};
       break;
     }
   return true;

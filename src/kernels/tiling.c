@@ -5,7 +5,9 @@
 
 /* Old software drivers cut a thread's loops short, so a longer sum is split. */
 enum { LONGEST_SUM = 1 << 16 };
-enum { WIDEST_TILE = 256 };
+/* A round of more steps takes a driver seconds to compile. */
+enum { MOST_STEPS = 18 };
+enum { WIDEST_TILE = 256, LONG_SUM = 2048 };
 
 static ingot_matrix_shape fragment_of(bool matrix, const Target *target) {
   return matrix ? target->fragment : (ingot_matrix_shape){1, 4, 4};
@@ -199,8 +201,10 @@ static void vary_stages(Search *s, Tiling t) {
     for (t.steps = 1; t.steps <= 4 && (t.steps == 1 || t.steps / 2 * (int64_t)depth_k < p->k / t.taps); t.steps *= 2)
       for (t.depth = 1; t.depth <= deepest && (t.depth - 1) * t.steps * (int64_t)depth_k < p->k / t.taps; t.depth++) {
         int all = t.depth * t.steps * t.taps;
-        for (t.ring = all; t.ring >= (t.depth > 1 ? all : t.matrix ? MIN(2, all) : 1); t.ring--)
-          if (all % t.ring == 0 && all * t.rows * t.cols <= most_products) vary_grid(s, t);
+        /* A shorter ring saves registers, which pays only where the epilogue is a good part of the work. */
+        bool whole_ring = t.depth > 1 || (t.matrix && t.taps == 1 && p->k >= LONG_SUM);
+        for (t.ring = all; t.ring >= (whole_ring ? all : t.matrix ? MIN(2, all) : 1); t.ring--)
+          if (all % t.ring == 0 && all <= MOST_STEPS && all * t.rows * t.cols <= most_products) vary_grid(s, t);
       }
 }
 

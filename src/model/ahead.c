@@ -8,10 +8,28 @@
 
 static void plan(void *context) { run_plan_ahead(context); }
 
+/* The thread stays, because a new one would start every plan with a cold cache and an untouched stack. */
 static void *work(void *context) {
   Ahead *ahead = context;
-  ahead->status = arena_try(&ahead->arena, plan, &ahead->run);
+  pthread_mutex_lock(&ahead->lock);
+  while (ahead->state != AHEAD_CLOSED) {
+    if (ahead->state != AHEAD_PLANNING) {
+      pthread_cond_wait(&ahead->changed, &ahead->lock);
+      continue;
+    }
+    ahead->status = arena_try(&ahead->arena, plan, &ahead->run);
+    ahead->state = AHEAD_IDLE;
+    pthread_cond_signal(&ahead->changed);
+  }
+  pthread_mutex_unlock(&ahead->lock);
   return NULL;
+}
+
+static void tell(Ahead *ahead, AheadState state) {
+  pthread_mutex_lock(&ahead->lock);
+  ahead->state = state;
+  pthread_mutex_unlock(&ahead->lock);
+  pthread_cond_signal(&ahead->changed);
 }
 
 /* Notes the shapes, and says whether they are those of the run before with some sizes one larger. */
@@ -60,14 +78,31 @@ static void describe_next(void *context) {
 void ahead_start(const Run *run) {
   Ahead *ahead = &run->model->ahead;
   arena_reset(&ahead->arena);
-  if (!arena_try(&ahead->arena, describe_next, (void *)run) && ahead->run.model)
-    ahead->running = worker_start(&ahead->thread, work, ahead);
+  if (arena_try(&ahead->arena, describe_next, (void *)run) || !ahead->run.model) return;
+  if (!ahead->has_thread) ahead->has_thread = worker_start(&ahead->thread, work, ahead);
+  ahead->running = ahead->has_thread;
+  if (ahead->running) tell(ahead, AHEAD_PLANNING);
+}
+
+void ahead_open(Ahead *ahead) {
+  pthread_mutex_init(&ahead->lock, NULL);
+  pthread_cond_init(&ahead->changed, NULL);
+}
+
+void ahead_close(Ahead *ahead) {
+  tell(ahead, AHEAD_CLOSED);
+  if (ahead->has_thread) pthread_join(ahead->thread, NULL);
+  pthread_cond_destroy(&ahead->changed);
+  pthread_mutex_destroy(&ahead->lock);
+  arena_free(&ahead->arena);
 }
 
 bool ahead_finish(ingot_model *model) {
   Ahead *ahead = &model->ahead;
   if (!ahead->running) return false;
-  pthread_join(ahead->thread, NULL);
+  pthread_mutex_lock(&ahead->lock);
+  while (ahead->state == AHEAD_PLANNING) pthread_cond_wait(&ahead->changed, &ahead->lock);
+  pthread_mutex_unlock(&ahead->lock);
   ahead->running = false;
   if (ahead->status)
     entry_free(ahead->run.unfinished);

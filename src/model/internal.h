@@ -47,13 +47,18 @@ typedef struct Run {
   bool is_guess; /* has shapes and no data, and is only planned */
 } Run;
 
+typedef enum AheadState { AHEAD_IDLE, AHEAD_PLANNING, AHEAD_CLOSED } AheadState;
+
 /* The planning of the run that is expected next. */
 typedef struct Ahead {
   Shape *shapes; /* of the inputs, in the latest run with a new plan */
   Arena arena;
   Run run;
   pthread_t thread;
-  bool running;
+  bool has_thread, running;
+  pthread_mutex_t lock; /* guards the rest */
+  pthread_cond_t changed;
+  AheadState state;
   ingot_status status;
 } Ahead;
 
@@ -115,6 +120,8 @@ void run_keep_plan(Run *run);
 void entry_free(Entry *entry);
 
 /* ahead.c */
+void ahead_open(Ahead *ahead);
+void ahead_close(Ahead *ahead);
 void ahead_start(const Run *run);
 bool ahead_finish(ingot_model *model); /* says whether the cache gained a plan */
 

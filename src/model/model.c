@@ -55,6 +55,7 @@ static ingot_status load_source(ingot_device *device, OnnxSource source, const i
   ingot_model *model = calloc(1, sizeof *model);
   if (!model) return fail_memory(sizeof *model);
   pthread_mutex_init(&model->lock, NULL);
+  ahead_open(&model->ahead);
   model->precision = model->stats.precision = options->precision;
   model->plain = options->plain;
   model->runtime.progress = options->progress;
@@ -102,7 +103,7 @@ void ingot_model_release(ingot_model *model) {
   onnx_free(model->onnx);
   arena_free(&model->arena);
   arena_free(&model->scratch);
-  arena_free(&model->ahead.arena);
+  ahead_close(&model->ahead);
   pthread_mutex_destroy(&model->lock);
   free(model);
 }

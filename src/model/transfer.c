@@ -6,8 +6,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { ALIGNMENT = 256, VECTOR_BYTES = 16, THREAD_BYTES = 1 << 20, COPY_THREADS = 8 };
+enum { ALIGNMENT = 256, VECTOR_BYTES = 16, THREAD_BYTES = 1 << 20, COPY_THREADS = 8, LARGE_PAGE = 2 << 20 };
 
 static size_t staged_size(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
@@ -178,10 +179,21 @@ void run_bind_outputs(Run *run, const Result *results) {
     }
 }
 
+/* Touching a large result's small pages for the first time takes several times as long as filling them. */
+static void prefer_large_pages(char *data, size_t size) {
+#ifdef MADV_HUGEPAGE
+  size_t skipped = -(uintptr_t)data % LARGE_PAGE;
+  if (size >= skipped + LARGE_PAGE) madvise(data + skipped, size - skipped, MADV_HUGEPAGE);
+#else
+  (void)data, (void)size;
+#endif
+}
+
 static void deliver_to_host(Run *run, ingot_tensor *output, Binding from, int64_t count) {
   if (!output->data) {
     output->data = allocated(run, malloc(MAX(from.size, 1)), from.size);
     output->owned = true;
+    prefer_large_pages(output->data, from.size);
   }
   unsigned char *staged = (unsigned char *)host_address(from);
   int last_bits = (int)(count * ingot_type_bits(output->type) % 8);
