@@ -57,6 +57,8 @@ typedef struct Costs {
   double start, latency, barrier, product, load, pass, item;
   double ring; /* stages of latency that a stage's worth of b covers */
   double code; /* to fetch the instructions of one product */
+
+  double dispatch; /* what a split must save to be worth the kernel that adds its parts */
 } Costs;
 
 static const Costs plain_costs = {.registers = 31.3,
@@ -79,6 +81,7 @@ static const Costs plain_costs = {.registers = 31.3,
                                   .item = 51.3,
                                   .ring = 1.68,
                                   .code = 73,
+                                  .dispatch = 6500,
                                   .alone = 0.423};
 
 static const Costs matrix_costs = {.registers = 15.9,
@@ -101,9 +104,10 @@ static const Costs matrix_costs = {.registers = 15.9,
                                    .item = 58.5,
                                    .ring = 1.32,
                                    .code = 13,
+                                   .dispatch = 5000,
                                    .alone = 0.396};
 
-enum { REGISTER_FILE = 65536, THREAD_REGISTERS = 255, UNIT_THREADS = 2048, DISPATCH_CYCLES = 5000 };
+enum { REGISTER_FILE = 65536, THREAD_REGISTERS = 255, UNIT_THREADS = 2048 };
 
 static double cube(double x) { return x * x * x; }
 
@@ -150,7 +154,7 @@ static double estimate(const Problem *p, const Tiling *t, const Tile *tile, cons
   double time = cbrt(both * both) + c->code * t->depth * (products + a_loads) * (stages > t->depth ? 2 : 1);
   if (t->split == 1) return time;
   double partial_bytes = (double)(p->batch * p->m * p->n) * t->split * 4;
-  return time + (p->sum_is_free ? 0 : DISPATCH_CYCLES) + partial_bytes / (16.0 * target->device->compute_units);
+  return time + (p->sum_is_free ? 0 : c->dispatch) + partial_bytes / (16.0 * target->device->compute_units);
 }
 
 typedef struct Search {
