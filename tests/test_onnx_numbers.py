@@ -193,3 +193,13 @@ def test_an_index_out_of_range_is_an_error(name, bad):
     updates = [real(100, 1)] if name.startswith("Scatter") else []
     with pytest.raises(ingot.InvalidArgument, match="out of range"):
         run(name, Fixed(real(5, 1)), indices, *updates)
+
+
+@pytest.mark.parametrize(("length", "side"), [(20, 1), (400, 1), (16, 0)])
+def test_a_negative_mean_has_the_phase_pi(length, side):
+    """The atan2 that PyTorch exports gives pi only if the imaginary part is above zero."""
+    spectrum = run("DFT", np.full((1, length, 1), -0.5, np.float32), onesided=1)
+    mean, imaginary = spectrum[0, 0]
+    assert mean == -0.5 * length
+    assert np.sign(imaginary) == side
+    assert imaginary < 1e-15

@@ -28,6 +28,10 @@ static Complex twiddles(Call *c, ingot_type type, int64_t rows, int64_t columns,
   for (int64_t i = 0; i < length; i++) {
     table[i] = turn_cosine(i, length);
     table[length + i] = turn_cosine(4 * i + (inverse ? 3 : 1) * length, 4 * length);
+    /* PyTorch exports atan2 so that a negative real number has the angle -pi, not pi. ONNX Runtime's rounding hides
+     * that, except at powers of two, and vocoders depend on it. So such a number leans, far below rounding, to the side
+     * of pi. */
+    if (table[length + i] == 0 && length & (length - 1)) table[length + i] = -0x1p-60 * table[i];
   }
   Value turns = multiply(c, positions(c, INGOT_INT64, rows, 0, 2), graph_iota(c->g, INGOT_INT64, columns));
   turns = with(c, OP_MOD, turns, (double)length);
