@@ -57,7 +57,10 @@ test: all .deps/test.python
 	$(call ctest,$(BUILD))
 	pytest
 	@# Lavapipe's subgroups follow its vector width: 4 and 16 here, and 8 by default.
-	for width in 128 512; do LP_NATIVE_VECTOR_WIDTH=$$width pytest tests/test_kernels.py -k 'plain-other or matrix-free' || exit; done
+	for width in 128 512; do LP_NATIVE_VECTOR_WIDTH=$$width pytest tests/test_kernels.py -k plain-other || exit; done
+	@# It has no matrix units at 4, and those at 16 crash.
+	LP_NATIVE_VECTOR_WIDTH=512 LD_LIBRARY_PATH=$(BUILD)/tests/emulated pytest tests/test_kernels.py \
+	  -k '(matrix-free or planes) and (37 or shape0 or shape4 or in_parts) and not (group or row or maps)'
 
 test-sanitized: .deps/test.python
 	$(call build,$(BUILD)/sanitized,$(SANITIZED))

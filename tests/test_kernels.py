@@ -8,7 +8,7 @@ import pytest
 import ingot
 from graphs import Graph
 
-# A schedule other than the best is how a software device comes to use its matrix units.
+# A schedule other than the best is how a software device comes to use a GPU's kernels. "Planes" is fp32 on matrix units.
 MODES = {
     "plain": ("model", 0, False),
     "plain-free": ("model", 0, True),
@@ -16,20 +16,31 @@ MODES = {
     "matrix": ("fp16", 1, False),
     "matrix-free": ("fp16", 8, True),
     "matrix-other": ("fp16", 101, False),
+    "planes": ("model", 6, True),
 }
+NEEDS = {"plain": ingot.Feature(0), "matrix": ingot.Feature.MATRIX, "planes": ingot.Feature.MATRIX_FLOAT32}
+EMULATED = "tests/emulated" in os.environ.get("LD_LIBRARY_PATH", "")
+
+
+@pytest.fixture(scope="module")
+def devices():
+    """For the plain modes, and for the others."""
+    return ingot.Device(disable=ingot.Feature.MATRIX), ingot.Device()
 
 
 @pytest.fixture(params=MODES)
-def check(request, monkeypatch):
+def check(request, monkeypatch, devices):
     precision, schedule, free = MODES[request.param]
     monkeypatch.setenv("INGOT_SCHEDULE", str(schedule))
+    form = request.param.split("-")[0]
+    device = devices[form != "plain"]
 
-    def run(g, *outputs, kernel=None):
-        session = g.check(*outputs, free=free, precision=precision)
+    def run(g, *outputs, kernel=None, suits_planes=True):
+        session = g.check(*outputs, free=free, precision=precision, device=device)
         assert session.statistics().precision == precision
         if kernel:
-            matrix = precision == "fp16" and ingot.Feature.MATRIX in session.device.info.features
-            wanted = f"{kernel} {'matrix' if matrix else 'plain'}"
+            used = (EMULATED or NEEDS[form] in device.info.features) and (suits_planes or form != "planes")
+            wanted = f"{kernel} {form if used else 'plain'}"
             assert any(row.kernel.startswith(wanted) for row in session.profile(g.feed))
         return session
 
@@ -40,7 +51,7 @@ def check(request, monkeypatch):
 def test_product_with_weights(check, m, k, n):
     g = Graph()
     y = g.Relu(g.Add(g.linear(g.input(m, k), k, n), g.input(m, n)))
-    check(g, y, kernel="matmul")
+    check(g, y, kernel="matmul", suits_planes=m > 1)
 
 
 @pytest.mark.parametrize("a, b", [((2, 3, 17, 24), (2, 1, 24, 19)), ((3, 1, 33, 9), (2, 9, 16))])
@@ -65,7 +76,7 @@ def test_product_of_activations(check, a, b):
 )
 def test_convolution(check, shape, out, kernel, attributes):
     g = Graph()
-    check(g, g.Sigmoid(g.conv(g.input(*shape), shape[1], out, *kernel, **attributes)), kernel="matmul")
+    check(g, g.Sigmoid(g.conv(g.input(*shape), shape[1], out, *kernel, **attributes)), kernel="matmul", suits_planes=out // attributes.get("group", 1) > 8)
 
 
 @pytest.mark.parametrize("channels, multiplier, size", [(16, 1, 28), (6, 2, 9)])
@@ -116,6 +127,37 @@ def test_attention(check, queries, keys, width, v_width):
 def test_attention_of_one_query_over_shared_heads(check):
     g = Graph()
     check(g, attention(g, g.input(2, 4, 1, 24), g.input(2, 1, 300, 24), g.input(2, 1, 300, 24)))
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_attention_in_parts(check, queries):
+    """One row has no keys in the first parts, one has none in the last, and one has only keys that are masked."""
+    g = Graph()
+    mask = np.zeros((3, 1, 1, 1100), np.float32)
+    mask[0, ..., :600], mask[1, ..., 300:], mask[2] = -np.inf, -np.inf, np.finfo(np.float32).min
+    q, k, v = g.input(3, 1, queries, 8), g.input(3, 1, 1100, 8), g.input(3, 1, 1100, 16)
+    hidden = g.Where(g.input(value=mask < -1e38), g.Where(g.input(value=np.isinf(mask)), -np.inf, mask[2].max()), 0.0)
+    session = check(g, g.Tanh(attention(g, q, k, v, hidden)))
+    [name] = [row.kernel for row in session.profile(g.feed) if row.kernel.startswith("attention")]
+    is_direct = session.device.info.kind == "software" and os.environ["INGOT_SCHEDULE"] == "0"
+    assert name.endswith("parts 1") == is_direct
+
+
+def test_attention_with_a_bias_that_is_stored_by_heads(check):
+    g = Graph()
+    bias = g.Transpose(g.Gather(g.values(7, 3), g.input(value=g.random.integers(0, 7, (10, 12)))), perm=[2, 0, 1])
+    check(g, attention(g, g.input(2, 3, 10, 8), g.input(2, 3, 12, 8), g.input(2, 3, 12, 8), bias), kernel="attention")
+
+
+@pytest.mark.parametrize("shape, groups", [((2, 12, 40, 32), 3), ((1, 8, 61, 67), 8), ((1, 4, 3, 12007), 1)])
+def test_group_normalisation_as_pytorch_exports_it(check, shape, groups):
+    """A mean far from zero shows whether the variance cancels."""
+    g = Graph()
+    channels = shape[1]
+    x = g.Add(g.conv(g.input(*shape), channels, channels, 1, 1), 8.0)
+    y = g.InstanceNormalization(g.Reshape(x, [0, groups, -1]), g.values(groups), g.values(groups))
+    y = g.Mul(g.Reshape(y, g.Shape(x)), g.values(channels, 1, 1))
+    check(g, y, g.ReduceMin(x, keepdims=0))
 
 
 @pytest.mark.parametrize("shape, axes", [((5, 768), [1]), ((3, 7, 33), [2]), ((2, 50, 24), [1]), ((3, 70001), [1])])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ingot
+from graphs import Graph
 from oracle import Fixed, assert_close, ints, real, run, whole
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -203,3 +204,9 @@ def test_a_negative_mean_has_the_phase_pi(length, side):
     assert mean == -0.5 * length
     assert np.sign(imaginary) == side
     assert imaginary < 1e-15
+
+
+def test_a_cast_to_fp16_and_back_rounds():
+    g = Graph()
+    x = g.input(64)
+    g.check(g.Sub(x, g.Cast(g.Cast(x, to=10), to=1)))

@@ -37,7 +37,8 @@ typedef enum ingot_feature {
   INGOT_FEATURE_MATRIX = 1 << 5,            /* matrix units, fp16 into fp32; implies FLOAT16 and SUBGROUPS */
   INGOT_FEATURE_MATRIX_CONVERSION = 1 << 6, /* an accumulator becomes an operand without leaving the registers */
   INGOT_FEATURE_MATRIX_BFLOAT16 = 1 << 7,   /* matrix units, bf16 into fp32 */
-  INGOT_FEATURE_FLOAT_ATOMICS = 1 << 8      /* atomicAdd of fp32, in buffers and shared memory */
+  INGOT_FEATURE_FLOAT_ATOMICS = 1 << 8,     /* atomicAdd of fp32, in buffers and shared memory */
+  INGOT_FEATURE_MATRIX_FLOAT32 = 1 << 9     /* matrix units on which three fp16 products outrun one in fp32 */
 } ingot_feature;
 
 /* One subgroup's product of an m by k and a k by n fragment. */

@@ -20,6 +20,7 @@ class Feature(enum.IntFlag):
     MATRIX_CONVERSION = 1 << 6
     MATRIX_BFLOAT16 = 1 << 7
     FLOAT_ATOMICS = 1 << 8
+    MATRIX_FLOAT32 = 1 << 9
 
 
 class DeviceInfo(NamedTuple):

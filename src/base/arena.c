@@ -55,7 +55,7 @@ static char *add_block(Arena *arena, size_t size) {
   return block->data;
 }
 
-void *arena_alloc(Arena *arena, size_t count, size_t size) {
+static void *reserve(Arena *arena, size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4) unwind(arena, fail_memory(SIZE_MAX));
   bytes = (MAX(bytes, 1) + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
@@ -63,17 +63,19 @@ void *arena_alloc(Arena *arena, size_t count, size_t size) {
   if (arena->limit && arena->used > arena->limit)
     arena_fail(arena, INGOT_ERROR_UNSUPPORTED,
                "the model needs over %zu MiB of host memory to plan, which is the limit", arena->limit >> 20);
-  if (bytes > BLOCK_BYTES / 2) return memset(add_block(arena, MAX(bytes, BLOCK_BYTES)), 0, bytes);
+  if (bytes > BLOCK_BYTES / 2) return add_block(arena, MAX(bytes, BLOCK_BYTES));
   if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
     arena->next = add_block(arena, BLOCK_BYTES);
     arena->end = arena->next + BLOCK_BYTES;
   }
   arena->next += bytes;
-  return memset(arena->next - bytes, 0, bytes);
+  return arena->next - bytes;
 }
 
+void *arena_alloc(Arena *arena, size_t count, size_t size) { return memset(reserve(arena, count, size), 0, count * size); }
+
 void *arena_copy(Arena *arena, const void *data, size_t size) {
-  void *copy = arena_alloc(arena, size, 1);
+  void *copy = reserve(arena, size, 1);
   return size ? memcpy(copy, data, size) : copy;
 }
 

@@ -39,6 +39,10 @@ ingot_status sequence_create(ingot_device *device, const Command *commands, size
  * Even after a failure, nothing of the sequence is still running when it returns. */
 ingot_status sequence_run(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel);
 
+/* The same in two halves, for several sequences in a row. The second takes and passes on the status of the first. */
+ingot_status sequence_start(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel);
+ingot_status sequence_wait(ingot_stream *stream, ingot_status status);
+
 /* The times of the sequence's COMMAND_TIMESTAMPs in its latest finished replay, in seconds from the first. */
 ingot_status sequence_times(ingot_sequence *sequence, double *seconds);
 

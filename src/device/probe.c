@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_PROBES = 40, MAX_THREADS = 128, THREE = 3 };
+enum { MAX_PROBES = 56, MAX_THREADS = 128, THREE = 3 };
 
 typedef struct Probe {
   ingot_feature feature;
@@ -84,6 +84,7 @@ ingot_status device_probe(ingot_device *device) {
     if (at->accumulator != INGOT_FLOAT32) continue;
     if (at->input == INGOT_BFLOAT16) add(&probes, INGOT_FEATURE_MATRIX_BFLOAT16, at);
     if (at->input == INGOT_FLOAT16) add(&probes, INGOT_FEATURE_MATRIX, at);
+    if (at->input == INGOT_FLOAT16) add(&probes, INGOT_FEATURE_MATRIX_FLOAT32, at);
     if (at->input == INGOT_FLOAT16 && at->n == at->k) add(&probes, INGOT_FEATURE_MATRIX_CONVERSION, at);
   }
   TRY(workers_run(&(Work){run, NULL, &probes, probes.count}));

@@ -49,13 +49,20 @@ bool agrees(uint i) {
 shared ELEMENT a[M * K], b[K * N];
 shared float c[M * N];
 
+// The parts of an fp32 number can be subnormal in fp16, and must not be flushed.
+#ifdef matrix_float32
+const float UNIT = 1.0 / 16777216.0;
+#else
+const float UNIT = 1.0;
+#endif
+
 int left(uint i) { return int(i * three % 7) - 3; }
 int right(uint i) { return int(i * three % 5) - 2; }
 
 bool agrees(uint thread) {
-  for (uint i = thread; i < M * K; i += THREADS) a[i] = ELEMENT(float(left(i)));
+  for (uint i = thread; i < M * K; i += THREADS) a[i] = ELEMENT(float(left(i)) * UNIT);
   for (uint i = thread; i < K * N; i += THREADS) b[i] = ELEMENT(float(right(i)));
-  for (uint i = thread; i < M * N; i += THREADS) c[i] = float(left(i));
+  for (uint i = thread; i < M * N; i += THREADS) c[i] = float(left(i)) * UNIT;
   barrier();
   coopmat<ELEMENT, gl_ScopeSubgroup, M, K, gl_MatrixUseA> x;
   coopmat<ELEMENT, gl_ScopeSubgroup, K, N, gl_MatrixUseB> y;
@@ -74,7 +81,7 @@ bool agrees(uint thread) {
   for (uint i = thread; i < M * N; i += THREADS) {
     int sum = left(i);
     for (uint k = 0; k < K; k++) sum += left(i / N * K + k) * right(k * N + i % N);
-    all_right = all_right && c[i] == float(sum);
+    all_right = all_right && c[i] == float(sum) * UNIT;
   }
   return all_right;
 }

@@ -180,7 +180,7 @@ ingot_status sequence_create(ingot_device *device, const Command *commands, size
   return status;
 }
 
-static ingot_status run_batches(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel) {
+ingot_status sequence_start(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel) {
   TRY(ingot_stream_flush(stream));
   size_t batch = 0;
   for (; batch < sequence->batch_count && !(cancel && *cancel); batch++) {
@@ -189,14 +189,17 @@ static ingot_status run_batches(ingot_stream *stream, ingot_sequence *sequence, 
     TRY(queue_submit(sequence, batch, &stream->ticket));
     if (batch) TRY(queue_wait(stream->device, previous, INFINITY));
   }
-  TRY(ingot_stream_synchronize(stream));
   return batch < sequence->batch_count ? fail(INGOT_ERROR_CANCELLED, "the run was cancelled") : INGOT_OK;
 }
 
-ingot_status sequence_run(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel) {
-  ingot_status status = run_batches(stream, sequence, cancel);
+ingot_status sequence_wait(ingot_stream *stream, ingot_status status) {
+  if (!status) status = ingot_stream_synchronize(stream);
   if (status) queue_drain(stream->device);
   return status;
+}
+
+ingot_status sequence_run(ingot_stream *stream, ingot_sequence *sequence, const atomic_bool *cancel) {
+  return sequence_wait(stream, sequence_start(stream, sequence, cancel));
 }
 
 ingot_status sequence_times(ingot_sequence *sequence, double *seconds) {

@@ -1,6 +1,8 @@
 /* Finds softmax(f(q k)) v, however an exporter spelled it, and builds one node that keeps the scores out of memory. */
 #include "graph/node.h"
 
+#include <stdlib.h>
+
 enum { MAX_HEAD_WIDTH = 256, MAX_SCORE_DEPTH = 16 };
 
 /* The node that `node` only converts or copies, element for element. */
@@ -49,6 +51,16 @@ static Value without_factor(Graph *g, Value x, Value *scores) {
   return x;
 }
 
+/* x, or a copy of it whose last axis is dense. Scores are computed along the keys, and so are best read that way. */
+static Value along_keys(Graph *g, Value x) {
+  Walk walk = tensor_walk(x, 0, x->shape.rank);
+  if (!walk.rank || llabs(walk.stride[walk.rank - 1]) <= 1) return x;
+  Value distinct = x;
+  for (int axis = 0; axis < x->shape.rank; axis++)
+    if (!x->stride[axis]) distinct = graph_slice(g, distinct, axis, 0, 1, 1);
+  return graph_expand(g, graph_copy(g, distinct, NULL, true), &x->shape);
+}
+
 /* `node` with `score` in the place of `product`; `node` itself if it does not depend on that. */
 static Node *substitute(Graph *g, Node *node, const Node *product, Node *score, int depth, int *budget) {
   if (node == product) return score;
@@ -62,6 +74,7 @@ static Node *substitute(Graph *g, Node *node, const Node *product, Node *score, 
     inputs[i] = input;
   }
   if (!changed) return node;
+  for (int i = 0; i < node->input_count; i++) inputs[i] = along_keys(g, inputs[i]);
   return graph_add(g, &(Node){.kind = NODE_MAP,
                               .op = node->op,
                               .type = node->type,
@@ -157,4 +170,27 @@ Value graph_attention(Graph *g, Value p, Value v) {
   for (int i = 0; i < rank; i++) node.u.attention.stride[i] = result->stride[order[i]];
   result->node = graph_add(g, &node);
   return result;
+}
+
+void graph_split_attention(Graph *g, Node *node, int64_t span) {
+  int64_t parts = ceil_div(node->u.attention.n, span), width = node->u.attention.v, rows = node->count / width;
+  Node all = {NODE_ATTENTION, .type = INGOT_FLOAT32, .shape = node->shape, .count = parts * (node->count + 2 * rows)};
+  all.input_count = node->input_count;
+  all.input = node->input;
+  all.keep = true;
+  all.u = node->u;
+  all.u.attention.span = span;
+  g->origin = node->origin;
+  Value sums = tensor_over(g, graph_add(g, &all), SHAPE(parts, rows, width), NULL), notes[2];
+  for (int i = 0; i < 2; i++) {
+    Tensor *note = tensor_over(g, sums->node, SHAPE(parts, rows, 1), NULL);
+    note->offset = parts * (node->count + i * rows);
+    notes[i] = graph_expand(g, note, &sums->shape);
+  }
+  Value weights = graph_unary(g, OP_EXP, graph_binary(g, OP_SUB, notes[0], graph_reduce_at_once(g, OP_MAX, notes[0], 1)));
+  Value total = graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, notes[1]), 1);
+  Value y = graph_binary(g, OP_DIV, graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, sums), 1), total);
+  Value zero = graph_number(g, INGOT_FLOAT32, 0);
+  if (node->u.attention.nan_to_zero) y = graph_where(g, graph_binary(g, OP_LESS, zero, total), y, zero);
+  graph_replace(g, node, graph_cast(g, y, node->type)->node);
 }

@@ -19,6 +19,7 @@ typedef struct Demand {
   int depth;
 
   uint64_t row;     /* set if the node is a reduction or a function of one: how that reduction's domain reads it */
+  uint64_t spread;  /* set if it has the domain of such a node, and reads it: that node's `row` */
   bool scored;      /* depends on a NODE_SCORE, so it exists only inside an attention */
   int light;        /* simple steps since a result that is stored anyway; negative if there are others, or many */
   bool near_anchor; /* could be the epilogue of a product or of a window */
@@ -70,8 +71,13 @@ static void look_forward(Node *node) {
   for (int i = 0; node->kind == NODE_MAP && i < node->input_count; i++) {
     const Placement *input = &node->input[i]->node->plan;
     demand->scored |= input->demand->scored;
-    if (!tensor_is_identity(node->input[i])) continue;
-    if (input->demand->row) demand->row = input->demand->row;
+    uint64_t row = input->demand->row;
+    if (!tensor_is_identity(node->input[i])) {
+      if (row && access_of(node->input[i]) == row) demand->spread = row;
+      continue;
+    }
+    if (row) demand->row = row;
+    if (input->demand->spread && input->use_count == 1) demand->spread = input->demand->spread;
     demand->near_anchor |= input->demand->near_anchor && has_only_maps(input->uses);
   }
 }
@@ -85,6 +91,12 @@ static bool reads_twice(Value x) {
 static bool is_free(const Node *node) {
   if (node->kind == NODE_IOTA || node->kind == NODE_PAD) return true;
   if (node->kind != NODE_MAP || node->op > OP_BITCAST || node->remote) return false;
+  /* Of a result and its narrower form, it is the second that should go to memory. */
+  const Node *source = node->input[0]->node;
+  if (ingot_type_bits(node->type) < ingot_type_bits(source->type) && tensor_is_identity(node->input[0]) &&
+      source->plan.use_count == 1 && !node_is_given(source) && !source->keep && !source->remote &&
+      (source->kind == NODE_MAP || source->kind == NODE_MATMUL))
+    return false;
   Walk walk = tensor_walk(node->input[0], 0, node->shape.rank);
   return !walk.rank || walk.stride[walk.rank - 1] == 1 || !walk.stride[walk.rank - 1];
 }
@@ -109,7 +121,8 @@ static void want(Node *node, const Demand *from) {
 static bool expands_in_passing(const Node *node, int input) {
   const Node *source = node->input[input]->node;
   if (node->kind == NODE_MATMUL) return source->bulky && input == 1 && node->u.product.m <= FEW_ROWS;
-  return source->bulky && (node->kind == NODE_PACK || (node->kind == NODE_TAKE && node->count <= source->count));
+  if (node->kind == NODE_PACK) return source->constant;
+  return source->bulky && node->kind == NODE_TAKE && node->count <= source->count;
 }
 
 /* Passes on to the node's inputs how `own` computes the node. */
@@ -163,11 +176,16 @@ static bool join_reader(Node *node, const Demand *demand) {
   return !demand->repeated || by_row || (node->count == 1 && node->kind == NODE_MAP && !node->remote);
 }
 
-/* A row program that computes a node anyway can store it for later kernels, as a residual stream needs. */
+/* A kernel that computes a node anyway can store it for later ones, as a residual stream or a mean needs. */
 static bool can_store_in_passing(const Node *node, const Demand *demand) {
   const Group *group = demand->group;
-  return node->kind == NODE_MAP && group->reductions.count && demand->access == SAME_INDEX && !demand->repeated &&
-         !demand->near_anchor && shape_count(&group->reductions.at[0]->shape) == node->count;
+  if (group->anchor || (node->kind != NODE_MAP && node->kind != NODE_REDUCE)) return false;
+  bool same = demand->access == SAME_INDEX && !demand->repeated, whole = same && group->root->count == node->count;
+  if (demand->row) return takes_row(demand, demand->row) && (whole || (group->reductions.count && demand->access == demand->row));
+  if (!group->row) return whole;
+  /* It would lose its own row program. */
+  if (demand->spread && demand->spread != group->row) return false;
+  return same && !demand->near_anchor && group->reductions.count && shape_count(&group->reductions.at[0]->shape) == node->count;
 }
 
 static void start_group(Schedule *s, Node *node) {
@@ -209,8 +227,10 @@ static void decide(Schedule *s, Node *node) {
     *PUSH(arena, group->stores) = node;
     node->plan.stored = true;
     node->plan.group = group;
+    if (demand->row) group->row = demand->row;
+    if (node->kind == NODE_REDUCE) *PUSH(arena, group->reductions) = node;
     group->size++;
-    want_inputs(node, &(Demand){group, SAME_INDEX, .depth = demand->depth});
+    want_inputs(node, &(Demand){group, demand->access, .repeated = demand->repeated, .depth = demand->depth});
   } else {
     start_group(s, node);
   }

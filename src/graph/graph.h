@@ -156,6 +156,7 @@ void graph_expect_repeats(Graph *g, int64_t count);
 /* Views */
 
 Value graph_reshape(Graph *g, Value x, const Shape *shape);
+Value graph_before_reshape(Value x); /* the tensor that a reshape had to copy to give x, or else x */
 Value graph_permute(Graph *g, Value x, const int *order); /* axis i of the result is axis order[i] of x */
 Value graph_move_axis(Graph *g, Value x, int from, int to);
 Value graph_unsqueeze(Graph *g, Value x, int axis);
@@ -191,6 +192,7 @@ Value graph_take_along(Graph *g, Value x, int axis, Value indices);
 
 Value graph_reduce(Graph *g, Op op, Value x, unsigned axes);
 Value graph_mean(Graph *g, Value x, unsigned axes);
+Value graph_variance(Graph *g, Value x, unsigned axes, Value *mean); /* of float32 or float64 */
 Value graph_softmax(Graph *g, Value x, int axis);
 
 /* Products. Integer operands must be 32 or 64 bits wide. */
@@ -210,6 +212,11 @@ Value graph_windows(Graph *g, Value x, const Window *window, Value fill);
 
 /* [N, C, spatial...] with weights [M, C / groups, taps...] gives [N, M, windows...]. */
 Value graph_conv(Graph *g, Value x, Value weights, const Window *window, int64_t groups);
+
+/* The same two for quantised operands, which are float16 and hold integers of at most 255 in magnitude. They give exact
+ * int32. Cast to float32 at once, they are summed in float32, on the matrix units. */
+Value graph_integer_matmul(Graph *g, Value a, Value b);
+Value graph_integer_conv(Graph *g, Value x, Value weights, const Window *window, int64_t groups);
 
 /* Routines: primitives that fuse with nothing. */
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { MAX_CHOICES = 2 };
+enum { MAX_CHOICES = 2, MAX_REORDERED = 6 };
 
 /* The input whose layout a result follows: the largest, and of those the latest, which a kernel may still hold. */
 static Value dominant(const Value *inputs, size_t count) {
@@ -58,6 +58,18 @@ Value graph_copy(Graph *g, Value x, const int *order, bool keep) {
   Node node = {.kind = NODE_MAP, .op = OP_COPY, .type = x->type, .keep = keep, .input_count = 1, .input = &input};
   return add_over(g, &node, &x->shape, order);
 }
+
+static Value reorder(Graph *g, Value x, const int *order, int depth) {
+  const Node *node = x->node;
+  if (!tensor_is_identity(x) || !shape_equal(&x->shape, &node->shape) || node->kind != NODE_MAP || depth == MAX_REORDERED)
+    return node->bulky || tensor_distinct(x) < tensor_count(x) ? x : graph_copy(g, x, order, true);
+  Value inputs[3];
+  for (int i = 0; i < node->input_count; i++) inputs[i] = reorder(g, node->input[i], order, depth + 1);
+  Node moved = {.kind = NODE_MAP, .op = node->op, .type = node->type, .input_count = node->input_count, .input = inputs};
+  return add_over(g, &moved, &x->shape, order);
+}
+
+Value graph_reorder(Graph *g, Value x, const int *order) { return reorder(g, x, order, 0); }
 
 static void check_operand(Graph *g, Op op, ingot_type type) {
   bool rounds = op >= OP_FLOOR && op <= OP_ROUND;
@@ -114,6 +126,15 @@ Value graph_where(Graph *g, Value condition, Value a, Value b) {
 
 Value graph_cast(Graph *g, Value x, ingot_type type) {
   if (!ingot_type_bits(type)) graph_refuse(g, "element type %d is not supported", (int)type);
+  if (type == INGOT_FLOAT32 && x->type == INGOT_INT32 && x->node->kind == NODE_MATMUL &&
+      x->node->input[0]->type == INGOT_FLOAT16) {
+    const Node *exact = x->node;
+    Tensor *y = tensor_copy(g, x);
+    y->type = type;
+    y->node = graph_add(g, &(Node){NODE_MATMUL, .type = type, .shape = exact->shape, .count = exact->count,
+                                   .input_count = 2, .input = exact->input, .u = exact->u, .origin = exact->origin});
+    return y;
+  }
   return x->type == type ? x : add_map(g, OP_CAST, type, &x, 1);
 }
 

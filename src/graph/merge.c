@@ -50,7 +50,7 @@ static void merge(Graph *g, const Family *family) {
   }
   const Product *p = &first->u.product;
   Node *product =
-      graph_product(g, first->input[0], graph_concat(g, weights, family->count, -1), p->batch_rank, p->m_rank, false);
+      graph_product(g, first->type, first->input[0], graph_concat(g, weights, family->count, -1), p->batch_rank, p->m_rank, false);
   Value all = tensor_over(g, product, SHAPE(p->m, product->u.product.n), NULL);
   if (biased) all = graph_binary(g, OP_ADD, all, graph_concat(g, biases, family->count, 0));
   int64_t start = 0;
@@ -75,7 +75,7 @@ void graph_merge_products(Schedule *s) {
     Sibling sibling = {node, node, node->plan.use_count == 1 ? find_bias(g, node->plan.uses->node, node) : NULL};
     if (sibling.bias) sibling.result = node->plan.uses->node;
     if (has_epilogue(sibling.result)) continue;
-    uint64_t key = tensor_hash((uint64_t)p->batch_rank * MAX_RANK + (uint64_t)p->m_rank, node->input[0]);
+    uint64_t key = tensor_hash(hash_number(node->type, p->batch_rank * MAX_RANK + p->m_rank), node->input[0]);
     void **family = table_slot(g->arena, &by_operand, &key, sizeof key);
     if (!*family) *family = *PUSH(g->arena, families) = NEW(g->arena, Family, 1);
     *PUSH(g->arena, *(Family *)*family) = sibling;

@@ -6,6 +6,7 @@
 
 enum {
   FEW_REPEATS = 3,
+  LARGE_OUTPUT = 1 << 15,
   MAX_NODES = 4000000,
   MAX_HOST_DEPTH = 200,
   HOST_INPUT_ELEMENTS = 64,
@@ -54,7 +55,7 @@ static void inherit(Graph *g, Node *node) {
     node->constant &= from->constant;
     node->steady &= from->steady && (node->kind == NODE_TAKE || tensor_distinct(node->input[i]) >= from->count);
     node->quantised |= from->quantised;
-    node->bulky |= from->bulky;
+    node->bulky |= from->bulky && node->kind != NODE_REDUCE;
     if (node->kind == NODE_PAD || (node->kind == NODE_MAP && node->op <= OP_BITCAST))
       node->choices = MAX(node->choices, from->choices);
     node->loose |= from->loose;
@@ -64,6 +65,8 @@ static void inherit(Graph *g, Node *node) {
   }
   node->choices += node->kind == NODE_PAD && node->input[1]->node->count > 1;
   node->loose &= type_is_float(node->type) && (!node->constant || asked);
+  /* Sums of quantised values are far beyond fp16 until they are scaled. */
+  node->loose &= node->kind != NODE_MATMUL || node->type == node->input[0]->type;
   int64_t bytes = (int64_t)type_bytes(node->type, node->count);
   if (node->kind == NODE_PAD) node->source_bytes = MIN(4 * node->source_bytes, MAX(node->source_bytes, bytes));
   node->bulky |= node->kind != NODE_PACK && node->kind != NODE_IOTA &&
@@ -180,6 +183,15 @@ Value graph_iota(Graph *g, ingot_type type, int64_t count) {
   return graph_cast(g, add_leaf(g, &(Node){.kind = NODE_IOTA, .type = INGOT_INT32}, SHAPE(count)), type);
 }
 
+/* The copy of a dense tensor from or to host memory. */
+static Value transfer(Graph *g, Value x) {
+  Value flat = tensor_over(g, x->node, SHAPE(x->node->count), NULL);
+  Node copy = {.kind = NODE_MAP, .type = x->type, .shape = flat->shape, .count = x->node->count, .remote = true};
+  copy.input_count = 1;
+  copy.input = &flat;
+  return tensor_over(g, graph_add(g, &copy), &x->shape, NULL);
+}
+
 Value graph_input(Graph *g, ingot_type type, const Shape *shape, int slot, bool remote, const void *host,
                   bool *was_read) {
   int64_t count = shape_count(shape);
@@ -187,18 +199,15 @@ Value graph_input(Graph *g, ingot_type type, const Shape *shape, int slot, bool 
   node.host = count <= HOST_INPUT_ELEMENTS ? host : NULL;
   node.loose = shape->rank >= 2;
   Value x = add_leaf(g, &node, shape);
-  if (!remote || !count) return x;
-  Value flat = tensor_over(g, x->node, &x->node->shape, NULL);
-  Node upload = {.kind = NODE_MAP, .type = type, .shape = flat->shape, .count = count, .remote = true};
-  upload.input_count = 1;
-  upload.input = &flat;
-  return tensor_over(g, graph_add(g, &upload), shape, NULL);
+  return remote && count ? transfer(g, x) : x;
 }
 
 Value graph_seed(Graph *g) { return graph_input(g, INGOT_UINT32, SCALAR_SHAPE, SLOT_SEED, true, NULL, NULL); }
 
 Node *graph_output(Graph *g, Value x, int slot, bool remote) {
   Value part = x->shape.rank ? x : graph_unsqueeze(g, x, 0);
+  /* The link to the host is only fast for whole, neighbouring vectors, which a plain copy writes. */
+  if (remote && g->state->has_link && tensor_count(x) >= LARGE_OUTPUT) part = transfer(g, graph_copy(g, x, NULL, true));
   Node node = {.kind = NODE_CONCAT, .type = x->type, .shape = part->shape, .count = tensor_count(x), .slot = slot};
   node.remote = remote;
   node.input_count = node.count ? 1 : 0;

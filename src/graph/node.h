@@ -30,6 +30,7 @@ typedef enum NodeKind {
 typedef struct Tiling {
   bool matrix;           /* teams are subgroups on matrix units, else single threads */
   bool direct;           /* see kernels/matmul_direct.glsl */
+  bool planes;           /* fp32 operands go to the matrix units as two planes of fp16; see kernels/matrix.glsl */
   int rows, cols, steps; /* fragments of one team along m and n, and along k in one stage */
   int teams_m, teams_n, teams_k;
   int depth;          /* stages of a that are loaded ahead */
@@ -54,6 +55,9 @@ typedef struct Product {
 typedef struct Attention {
   int64_t batch, m, n, d, v;
   int64_t stride[MAX_RANK]; /* of the result, along the node's shape */
+  /* If not 0, the keys go in parts of this many to different workgroups. The node then holds every part's sums, laid
+   * out as a result is, then every part's references for its rows, and then its totals. */
+  int64_t span;
   int batch_rank;
   bool nan_to_zero; /* a row with every key masked gives zeros */
 } Attention;
@@ -150,6 +154,8 @@ enum { SLOT_ARENA = 1, SLOT_STATUS, SLOT_SEED, SLOT_FIRST_FREE };
 typedef struct GraphState {
   bool generic; /* shapes will change, so kernels take sizes as arguments */
   bool fp16, plain;
+  bool has_link; /* the device reaches host memory over a bus */
+  bool full_range; /* values have left the range in which matrix units can stand in for fp32 */
   int64_t max_loop_steps; /* the device's; zero for no limit */
 
   /* Runs the graph so far, and returns the contents of the dense `x`. It may turn the `kept` nodes into externals. */
@@ -194,6 +200,9 @@ Tensor *tensor_over(Graph *g, Node *node, const Shape *shape, const int *order);
 /* A copy of x laid out in `order` (NULL: row-major). Unless it is to be kept, readers may see through it. */
 Value graph_copy(Graph *g, Value x, const int *order, bool keep);
 
+/* x, which is a bulky constant, computed in `order` from a copy in that order of the weights behind it. */
+Value graph_reorder(Graph *g, Value x, const int *order);
+
 /* Axes [from, to) of x, less those of size 1 and with neighbours merged where the strides allow. */
 typedef struct Walk {
   int rank;
@@ -217,15 +226,21 @@ Tensor node_spread(Node *node);
 /* The reduction of a window's taps, or of a few partial results, by one thread. */
 Value graph_fold(Graph *g, Op op, Value x, unsigned axes);
 
+/* A reduction by one row program, however long or short its rows. */
+Value graph_reduce_at_once(Graph *g, Op op, Value x, unsigned axes);
+
 /* One attention node for the product of the probabilities `p` and the values `v`, or NULL if `p` is anything else. */
 Value graph_attention(Graph *g, Value p, Value v);
+
+/* Makes an attention take its keys in parts of `span`, and join their results with a row program. */
+void graph_split_attention(Graph *g, Node *node, int64_t span);
 
 /* Sorts the leading axes of a product of `a` and `b`, which have one rank: first those along which `b` varies, then
  * those that add rows to `a`, each in a's storage order. Returns the number of the first. */
 int product_order(Value a, Value b, int *order);
 
 /* The product of `a` [batch..., m..., k...] and `b` [batch..., k..., n], stored as [m, batch, n] or [batch, m, n]. */
-Node *graph_product(Graph *g, Value a, Value b, int batch_rank, int m_rank, bool rows_outermost);
+Node *graph_product(Graph *g, ingot_type type, Value a, Value b, int batch_rank, int m_rank, bool rows_outermost);
 
 static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
 

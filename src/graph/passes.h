@@ -15,7 +15,7 @@ typedef struct Schedule {
 
 struct Group {
   Node *root;
-  NodeList stores;     /* the root, then further results of a row program */
+  NodeList stores;     /* the root, then what is computed on the way to it and read by later kernels */
   Node *anchor;        /* the product, attention, pack, routine or user's kernel that the rest is an epilogue of */
   NodeList reductions; /* of a row program, last first; they share one domain */
   uint64_t row;        /* how that domain reads a row's results */

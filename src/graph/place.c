@@ -49,9 +49,10 @@ static bool can_be_narrow(const Node *node) {
   if (node->type != INGOT_FLOAT32 || !node->loose || node->slot || node->plan.bare) return false;
   if (node->kind == NODE_RESULT || node->kind == NODE_ROUTINE || node->kind == NODE_REDUCE) return false;
   if (node->kind == NODE_MATMUL && node->u.product.tiling.split > 1) return false;
+  if (node->kind == NODE_ATTENTION && node->u.attention.span) return false;
   if (node->constant) return node->keep;
   for (const Use *use = node->plan.uses; use; use = use->next)
-    if (use->node->kind == NODE_ROUTINE) return false;
+    if (use->node->kind == NODE_ROUTINE || (use->node->kind == NODE_MAP && use->node->remote)) return false;
   const Group *group = node->plan.group;
   return !group || !group->reductions.count || group->reductions.at[0]->count != node->count;
 }

@@ -5,6 +5,8 @@
 
 /* Channels from which a change to channels-last pays for itself. */
 enum { VECTOR_CHANNELS = 8 };
+/* Products of quantised values that float32 sums without rounding. */
+enum { EXACT_TERMS = 256 };
 
 int product_order(Value a, Value b, int *order) {
   int rank = a->shape.rank - 2, sorted[MAX_RANK], count = 0, batch_rank = 0;
@@ -26,8 +28,8 @@ static int64_t count_of(Value x, int from, int to) {
   return count;
 }
 
-Node *graph_product(Graph *g, Value a, Value b, int batch_rank, int m_rank, bool rows_outermost) {
-  Node node = {.kind = NODE_MATMUL, .type = a->type, .input_count = 2, .input = (Value[]){a, b}};
+Node *graph_product(Graph *g, ingot_type type, Value a, Value b, int batch_rank, int m_rank, bool rows_outermost) {
+  Node node = {.kind = NODE_MATMUL, .type = type, .input_count = 2, .input = (Value[]){a, b}};
   Product *p = &node.u.product;
   p->batch = count_of(a, 0, batch_rank);
   p->m = count_of(a, batch_rank, batch_rank + m_rank);
@@ -61,12 +63,12 @@ static Value with_batch(Graph *g, Value x, const Shape *batch) {
   return graph_expand(g, x, &shape);
 }
 
-Value graph_matmul(Graph *g, Value a, Value b) {
+static Value multiply(Graph *g, ingot_type type, Value a, Value b) {
   check_operands(g, a, b);
   if (a->shape.rank < 2 || b->shape.rank < 2 || a->shape.dim[a->shape.rank - 1] != b->shape.dim[b->shape.rank - 2])
     graph_fail(g, "the shapes %s and %s cannot be multiplied", shape_text(g, &a->shape), shape_text(g, &b->shape));
   if (a->node->constant && !b->node->constant)
-    return graph_move_axis(g, graph_matmul(g, graph_move_axis(g, b, -1, -2), graph_move_axis(g, a, -1, -2)), -1, -2);
+    return graph_move_axis(g, multiply(g, type, graph_move_axis(g, b, -1, -2), graph_move_axis(g, a, -1, -2)), -1, -2);
   Shape lead_a = a->shape, lead_b = b->shape;
   lead_a.rank -= 2;
   lead_b.rank -= 2;
@@ -76,13 +78,13 @@ Value graph_matmul(Graph *g, Value a, Value b) {
   int rank = a->shape.rank, order[MAX_RANK] = {0};
   Shape shape = a->shape;
   shape.dim[rank - 1] = b->shape.dim[rank - 1];
-  if (!tensor_count(a) || !tensor_count(b)) return zeros(g, a->type, &shape);
-  Value attention = graph_attention(g, a, b);
+  if (!tensor_count(a) || !tensor_count(b)) return zeros(g, type, &shape);
+  Value attention = type == a->type ? graph_attention(g, a, b) : NULL;
   if (attention) return attention;
 
   /* One row by quantised weights that are stored along k is bound by reading them, which a row program does best. */
   if (tensor_count(a) == a->shape.dim[rank - 1] && b->node->bulky && b->stride[rank - 2] == 1 && !g->state->plain) {
-    Value terms = graph_binary(g, OP_MUL, graph_move_axis(g, b, -1, -2), a);
+    Value terms = graph_binary(g, OP_MUL, graph_cast(g, graph_move_axis(g, b, -1, -2), type), graph_cast(g, a, type));
     return graph_move_axis(g, graph_reduce(g, OP_ADD, terms, 1u << (rank - 1)), -1, -2);
   }
   int batch_rank = product_order(a, b, order), b_order[MAX_RANK];
@@ -92,8 +94,11 @@ Value graph_matmul(Graph *g, Value a, Value b) {
   b_order[rank - 1] = rank - 1;
   Value left = graph_permute(g, a, order);
   Value right = tensor_drop(g, graph_permute(g, b, b_order), batch_rank, rank - 2);
-  return tensor_over(g, graph_product(g, left, right, batch_rank, rank - 1 - batch_rank, false), &shape, order);
+  return tensor_over(g, graph_product(g, type, left, right, batch_rank, rank - 1 - batch_rank, false), &shape, order);
 }
+
+Value graph_matmul(Graph *g, Value a, Value b) { return multiply(g, a->type, a, b); }
+Value graph_integer_matmul(Graph *g, Value a, Value b) { return multiply(g, INGOT_INT32, a, b); }
 
 Value graph_windows(Graph *g, Value x, const Window *window, Value fill) {
   int spatial = x->shape.rank - 2;
@@ -121,21 +126,24 @@ static void channels_last(int rank, int *order) {
   for (int i = 0; i < rank; i++) order[i] = i == rank - 1 ? 1 : i + (i > 0);
 }
 
+/* Weights [M, C, taps...] as [taps..., C, M], which is how a product reads them. */
+static void outputs_last(int rank, int *order) {
+  for (int i = 0; i < rank; i++) order[i] = i < rank - 2 ? i + 2 : rank - 1 - i;
+}
+
 /* One input channel for each output channel: a weighted sum of taps, with nothing for matrix units to do. */
 static Value depthwise(Graph *g, Value windows, Value weights, const Shape *shape) {
   int spatial = weights->shape.rank - 2, order[MAX_RANK];
   int64_t channels = windows->shape.dim[1];
-  if (weights->node->constant) {
-    for (int i = 0; i < spatial + 2; i++) order[i] = (i + 1) % (spatial + 2);
-    weights = graph_copy(g, weights, order, true);
-  }
+  outputs_last(spatial + 2, order);
+  if (weights->node->constant) weights = graph_copy(g, weights, order, true);
   Value taps = split_groups(g, graph_squeeze(g, weights, 1), 0, channels);
   for (int i = 0; i < spatial; i++) taps = graph_unsqueeze(g, taps, 2);
   Value products = graph_binary(g, OP_MUL, graph_unsqueeze(g, windows, 2), taps);
   return graph_reshape(g, graph_fold(g, OP_ADD, products, ((1u << spatial) - 1) << (3 + spatial)), shape);
 }
 
-Value graph_conv(Graph *g, Value x, Value weights, const Window *window, int64_t groups) {
+static Value convolve(Graph *g, ingot_type type, Value x, Value weights, const Window *window, int64_t groups) {
   check_operands(g, x, weights);
   int rank = x->shape.rank, spatial = rank - 2, order[MAX_RANK];
   bool fits = rank > 2 && weights->shape.rank == rank && groups > 0 && weights->shape.dim[0] % groups == 0 &&
@@ -144,6 +152,8 @@ Value graph_conv(Graph *g, Value x, Value weights, const Window *window, int64_t
   if (!fits)
     graph_fail(g, "the input %s does not fit the weights %s in %lld groups", shape_text(g, &x->shape),
                shape_text(g, &weights->shape), (long long)groups);
+  outputs_last(rank, order);
+  if (weights->node->bulky) weights = graph_reorder(g, weights, order);
   channels_last(rank, order);
   int64_t channels = x->shape.dim[1];
   if (groups == 1 && channels % 4 && channels < 2 * (int64_t)VECTOR_CHANNELS && spatial <= MAX_SPATIAL &&
@@ -159,8 +169,12 @@ Value graph_conv(Graph *g, Value x, Value weights, const Window *window, int64_t
   Shape shape = windows->shape;
   shape.rank = rank;
   shape.dim[1] = weights->shape.dim[0];
-  if (!tensor_count(windows) || !tensor_count(weights)) return zeros(g, x->type, &shape);
-  if (weights->shape.dim[1] == 1 && groups > 1) return depthwise(g, windows, weights, &shape);
+  if (!tensor_count(windows) || !tensor_count(weights)) return zeros(g, type, &shape);
+  if (weights->shape.dim[1] == 1 && groups > 1) {
+    ingot_type terms = type != x->type && count_of(weights, 2, rank) <= EXACT_TERMS ? INGOT_FLOAT32 : type;
+    if (terms != x->type) windows = graph_windows(g, graph_cast(g, x, terms), window, NULL);
+    return graph_cast(g, depthwise(g, windows, graph_cast(g, weights, terms), &shape), type);
+  }
 
   /* [N, G, C, windows..., taps...] and [G, M, C, taps...]. The sum runs over C and the taps in the input's order. */
   int a_order[MAX_RANK] = {1, 0}, b_order[MAX_RANK] = {0};
@@ -175,5 +189,13 @@ Value graph_conv(Graph *g, Value x, Value weights, const Window *window, int64_t
   b_order[rank] = 1;
   Value a = graph_permute(g, split_groups(g, windows, 1, groups), a_order);
   Value b = graph_permute(g, split_groups(g, weights, 0, groups), b_order);
-  return tensor_over(g, graph_product(g, a, b, 1, 1 + spatial, true), &shape, order);
+  return tensor_over(g, graph_product(g, type, a, b, 1, 1 + spatial, true), &shape, order);
+}
+
+Value graph_conv(Graph *g, Value x, Value weights, const Window *window, int64_t groups) {
+  return convolve(g, x->type, x, weights, window, groups);
+}
+
+Value graph_integer_conv(Graph *g, Value x, Value weights, const Window *window, int64_t groups) {
+  return convolve(g, INGOT_INT32, x, weights, window, groups);
 }

@@ -4,9 +4,10 @@
 enum {
   MAX_TAPS = 128,         /* beyond this a window is not unrolled */
   BUSY_GROUPS = 128,      /* workgroups that keep a large GPU busy */
-  LONG_ROW = 1 << 16,     /* elements that take one workgroup longer than a second kernel would */
-  ROW_PIECE = 1 << 13,    /* elements for one workgroup of a split reduction */
+  LONG_ROW = 1 << 15,     /* elements that take one workgroup longer than a second kernel would */
+  ROW_PIECE = 1 << 12,    /* elements for one workgroup of a reduction in two stages */
   COLUMNS_PER_GROUP = 16, /* of a reduction that runs across the innermost axis */
+  SHORT_RUN = 64,         /* neighbouring elements that are too few to read well on their own */
 };
 
 static int64_t reduced_count(Value x, unsigned axes) {
@@ -45,42 +46,78 @@ Tensor node_spread(Node *node) {
   return spread;
 }
 
+Value graph_reduce_at_once(Graph *g, Op op, Value x, unsigned axes) {
+  return reduced_count(x, axes) == 1 ? x : add_reduction(g, NODE_REDUCE, op, x, axes);
+}
+
 Value graph_fold(Graph *g, Op op, Value x, unsigned axes) {
   int64_t taps = reduced_count(x, axes);
   if (taps <= 1 || taps > MAX_TAPS || !tensor_count(x)) return graph_reduce(g, op, x, axes);
   return add_reduction(g, NODE_FOLD, op, x, axes);
 }
 
-/* The number of pieces to cut each row into, where few long rows would leave most of the GPU idle. */
-static int64_t pieces_for(Graph *g, Value x, unsigned axes) {
-  int order[MAX_RANK], innermost = x->shape.rank - 1;
-  tensor_order(x, order);
-  while (innermost > 0 && x->shape.dim[order[innermost]] == 1) innermost--;
-  int64_t length = reduced_count(x, axes), rows = tensor_count(x) / length;
-  int64_t together = axes >> order[innermost] & 1 ? 1 : MIN(rows, COLUMNS_PER_GROUP);
-  if (length * together < LONG_ROW || (rows / together >= BUSY_GROUPS && length < 64 * (int64_t)LONG_ROW)) return 1;
-  return g->state->generic ? 64 : MIN(length * together / ROW_PIECE, 8 * (int64_t)BUSY_GROUPS);
+/* The first of two stages: it reduces `axes`, and pieces of `length` elements of the axis `cut`, unless that is -1. */
+typedef struct Stage {
+  unsigned axes;
+  int cut;
+  int64_t length;
+} Stage;
+
+static int64_t piece_length(Graph *g, int64_t dim, int64_t wanted) {
+  for (int64_t length = wanted; !g->state->generic && 4 * length > wanted; length--)
+    if (dim % length == 0) return length;
+  return wanted;
 }
 
-static Value reduce_in_pieces(Graph *g, Op op, Value x, unsigned axes, int64_t pieces) {
-  int axis = -1;
-  for (int i = 0; i < x->shape.rank; i++)
-    if (axes >> i & 1 && (axis < 0 || x->shape.dim[i] > x->shape.dim[axis])) axis = i;
-  int64_t dim = x->shape.dim[axis], before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
-  pieces = MIN(pieces, dim);
-  for (int64_t fewer = pieces; !g->state->generic && 2 * fewer > pieces; fewer--)
-    if (dim % fewer == 0) {
-      pieces = fewer;
+/* Two stages serve few long rows, which would leave most of the GPU idle, and rows that lie in short runs, as a group of
+ * channels does. Returns whether x is such a case. */
+static bool find_stage(Graph *g, Value x, unsigned axes, Stage *stage) {
+  int order[MAX_RANK], at = x->shape.rank;
+  tensor_order(x, order);
+  int64_t length = reduced_count(x, axes), run = 1;
+  for (; at && (axes >> order[at - 1] & 1 || x->shape.dim[order[at - 1]] == 1); at--) run *= x->shape.dim[order[at - 1]];
+  if (!tensor_count(x) || x->shape.rank == MAX_RANK || length < ROW_PIECE / 4) return false;
+  bool across = run < SHORT_RUN;
+  int64_t together = across ? COLUMNS_PER_GROUP : 1, groups = tensor_count(x) / length / together;
+  bool scattered = across && run > 1, few = groups < (length * together < 4 * (int64_t)LONG_ROW ? 1 : 8) * (int64_t)BUSY_GROUPS;
+  if (!scattered && length < 128 * (int64_t)LONG_ROW && !(few && length * together >= (across ? 2 : 1) * (int64_t)LONG_ROW)) return false;
+
+  int64_t wanted = ROW_PIECE / together, taken = 1, slack = g->state->generic ? 16 : 4;
+  *stage = (Stage){.cut = -1};
+  for (at = across ? at : x->shape.rank; at-- && taken * slack < wanted;) {
+    int64_t dim = x->shape.dim[order[at]];
+    if (!(axes >> order[at] & 1)) continue;
+    if (taken * dim > wanted * slack / 2) {
+      stage->cut = order[at];
+      stage->length = piece_length(g, dim, wanted / taken);
       break;
     }
-  int64_t length = ceil_div(dim, pieces);
-  after[axis] = round_up(dim, length) - dim;
-  Value wide = type_is_float(x->type) && ingot_type_bits(x->type) < 32 ? graph_cast(g, x, INGOT_FLOAT32) : x;
-  Value padded = graph_pad(g, wide, before, after, graph_identity(g, op, wide->type));
-  Value cut = graph_unfold(g, padded, axis, length, length, 1);
-  unsigned taps = 1u << x->shape.rank;
-  Value partial = graph_squeeze(g, add_reduction(g, NODE_REDUCE, op, cut, (axes & ~(1u << axis)) | taps), -1);
-  return graph_cast(g, add_reduction(g, NODE_REDUCE, op, partial, axes), x->type);
+    stage->axes |= 1u << order[at];
+    taken *= dim;
+  }
+  return true;
+}
+
+/* x with a last axis more, along which the pieces lie. Adds that to the stage's axes. */
+static Value cut_into_pieces(Graph *g, Value x, Stage *stage) {
+  if (stage->cut < 0) return graph_unsqueeze(g, x, -1);
+  Tensor *pieces = tensor_copy(g, graph_unfold(g, x, stage->cut, stage->length, stage->length, 1));
+  pieces->windowed = x->windowed;
+  stage->axes |= 1u << x->shape.rank;
+  return pieces;
+}
+
+static Value widened(Graph *g, Value x) {
+  return type_is_float(x->type) && ingot_type_bits(x->type) < 32 ? graph_cast(g, x, INGOT_FLOAT32) : x;
+}
+
+static Value reduce_in_stages(Graph *g, Op op, Value x, unsigned axes, Stage stage) {
+  int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+  if (stage.cut >= 0) after[stage.cut] = round_up(x->shape.dim[stage.cut], stage.length) - x->shape.dim[stage.cut];
+  Value wide = widened(g, x);
+  Value pieces = cut_into_pieces(g, graph_pad(g, wide, before, after, graph_identity(g, op, wide->type)), &stage);
+  Value partial = graph_squeeze(g, graph_reduce_at_once(g, op, pieces, stage.axes), -1);
+  return graph_cast(g, graph_reduce(g, op, partial, axes), x->type);
 }
 
 Value graph_reduce(Graph *g, Op op, Value x, unsigned axes) {
@@ -90,20 +127,45 @@ Value graph_reduce(Graph *g, Op op, Value x, unsigned axes) {
   int64_t length = reduced_count(x, axes);
   if (length == 1) return x;
   if ((x->windowed && length <= MAX_TAPS) || (!g->state->generic && length <= 4)) return graph_fold(g, op, x, axes);
-  int64_t pieces = x->shape.rank < MAX_RANK ? pieces_for(g, x, axes) : 1;
-  return pieces > 1 ? reduce_in_pieces(g, op, x, axes, pieces) : add_reduction(g, NODE_REDUCE, op, x, axes);
+  Stage stage;
+  return find_stage(g, x, axes, &stage) ? reduce_in_stages(g, op, x, axes, stage) : add_reduction(g, NODE_REDUCE, op, x, axes);
+}
+
+static Value divided(Graph *g, Value sum, int64_t count) {
+  return graph_binary(g, OP_DIV, sum, graph_integer(g, sum->type, count));
 }
 
 Value graph_mean(Graph *g, Value x, unsigned axes) {
   /* The sum may be stored, and need not fit the type in which the mean does. */
-  Value wide = type_is_float(x->type) && ingot_type_bits(x->type) < 32 ? graph_cast(g, x, INGOT_FLOAT32) : x;
-  Value sum = graph_reduce(g, OP_ADD, wide, axes);
-  return graph_cast(g, graph_binary(g, OP_DIV, sum, graph_integer(g, sum->type, reduced_count(x, axes))), x->type);
+  return graph_cast(g, divided(g, graph_reduce(g, OP_ADD, widened(g, x), axes), reduced_count(x, axes)), x->type);
+}
+
+static Value mean_at_once(Graph *g, Value x, unsigned axes) {
+  return divided(g, graph_reduce_at_once(g, OP_ADD, x, axes), reduced_count(x, axes));
+}
+
+static Value squared_distance(Graph *g, Value x, Value from) {
+  Value distance = graph_binary(g, OP_SUB, x, from);
+  return graph_binary(g, OP_MUL, distance, distance);
+}
+
+/* In two stages, each piece has a mean and a variance of its own, so that x is read from memory once. */
+Value graph_variance(Graph *g, Value x, unsigned axes, Value *mean) {
+  Stage stage;
+  if (!find_stage(g, x, axes, &stage) || (stage.cut >= 0 && x->shape.dim[stage.cut] % stage.length)) {
+    *mean = graph_mean(g, x, axes);
+    return graph_mean(g, squared_distance(g, x, *mean), axes);
+  }
+  Value pieces = cut_into_pieces(g, x, &stage), means = mean_at_once(g, pieces, stage.axes);
+  Value within = graph_squeeze(g, mean_at_once(g, squared_distance(g, pieces, means), stage.axes), -1);
+  means = graph_squeeze(g, means, -1);
+  *mean = mean_at_once(g, means, axes);
+  return mean_at_once(g, graph_binary(g, OP_ADD, within, squared_distance(g, means, *mean)), axes);
 }
 
 Value graph_softmax(Graph *g, Value x, int axis) {
   axis = graph_axis(g, axis, x->shape.rank);
-  Value wide = ingot_type_bits(x->type) < 32 && type_is_float(x->type) ? graph_cast(g, x, INGOT_FLOAT32) : x;
+  Value wide = widened(g, x);
   Value e = graph_unary(g, OP_EXP, graph_binary(g, OP_SUB, wide, graph_reduce(g, OP_MAX, wide, 1u << axis)));
   Value p = graph_binary(g, OP_DIV, e, graph_reduce(g, OP_ADD, e, 1u << axis));
   int order[MAX_RANK];

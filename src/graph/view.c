@@ -166,15 +166,29 @@ static Value gather_blocks(Graph *g, Value x, const Block *blocks, int count) {
   return graph_copy(g, x, order, false);
 }
 
+Value graph_before_reshape(Value x) {
+  const Node *node = x->node;
+  bool copied = node_is_map(node, OP_COPY) && !node->keep && !node->remote && node->input[0]->type == x->type;
+  return copied && tensor_is_identity(x) ? node->input[0] : x;
+}
+
+static bool blocks_are_dense(Value x, const Block *blocks, int count) {
+  for (int b = 0; b < count; b++)
+    if (tensor_walk(x, blocks[b].from, blocks[b].to).rank > 1) return false;
+  return true;
+}
+
 Value graph_reshape(Graph *g, Value x, const Shape *shape) {
   check_rank(g, shape->rank);
   if (shape_equal(&x->shape, shape)) return x;
   if (shape_count(shape) != tensor_count(x))
     graph_fail(g, "the shape %s cannot become %s", shape_text(g, &x->shape), shape_text(g, shape));
   Block blocks[MAX_RANK];
+  /* A reshape that undoes another needs no copy. */
+  Value source = graph_before_reshape(x);
+  if (source != x && blocks_are_dense(source, blocks, match_blocks(&source->shape, shape, blocks))) x = source;
   int count = tensor_count(x) ? match_blocks(&x->shape, shape, blocks) : 0;
-  for (int b = 0; b < count; b++)
-    if (tensor_walk(x, blocks[b].from, blocks[b].to).rank > 1) x = gather_blocks(g, x, blocks, count);
+  if (!blocks_are_dense(x, blocks, count)) x = gather_blocks(g, x, blocks, count);
   Tensor *y = tensor_copy(g, x);
   y->shape = *shape;
   memset(y->stride, 0, sizeof y->stride);

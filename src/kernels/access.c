@@ -147,8 +147,11 @@ static const char *pack_word(Emitter *e, ingot_type format, const Reg *const *va
     untouched &= values[i]->word && values[i]->format == format && values[i]->part == i &&
                  !strcmp(values[i]->word, values[0]->word);
   if (untouched) return values[0]->word;
-  if (format == INGOT_FLOAT16 && count == 2)
-    return emit_let(e, "uint", "pack_halves(%s, %s)", values[0]->text, values[1]->text);
+  if (format == INGOT_FLOAT16 && count == 2) {
+    const char *pair[2];
+    for (int i = 0; i < 2; i++) pair[i] = values[i]->unrounded ? values[i]->unrounded : values[i]->text;
+    return emit_let(e, "uint", "pack_halves(%s, %s)", pair[0], pair[1]);
+  }
   const char *word = emit_encode(e, format, values[0]->text);
   for (int i = 1; i < count; i++)
     word = emit_let(e, "uint", "%s | %s << %d", word, emit_encode(e, format, values[i]->text), i * bits);
@@ -172,12 +175,13 @@ static void watch(Emitter *e, const Reg *const *values, int count, Guard guard) 
     t[i] = value->text;
     needed |= !value->word || value->format != INGOT_FLOAT16;
   }
-  if (needed)
-    emit_line(e, "  if (%s) watch_overflow(%s, vec4(%s, %s, %s, %s), vec4(%s, %s, %s, %s));", guard ? guard : "true",
-              emit_address(e, NULL), t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]);
+  if (!needed) return;
+  emit_address(e, NULL);
+  emit_line(e, "  if (%s) watch_overflow(vec4(%s, %s, %s, %s), vec4(%s, %s, %s, %s));", guard ? guard : "true", t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]);
 }
 
-const char *emit_halves(Emitter *e, ingot_type type, const Reg *values) {
+const char *emit_eight(Emitter *e, ingot_type type, const Reg *values, bool planes) {
+  if (planes) return emit_text(e, "Eight(%s, %s)", emit_quad(e, values), emit_quad(e, values + 4));
   const Reg *run[8];
   for (int i = 0; i < 8; i++) run[i] = values + i;
   if (type != INGOT_FLOAT16) watch(e, run, 8, NULL);

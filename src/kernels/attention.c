@@ -1,13 +1,16 @@
 /* Fills in attention_matrix.glsl, attention_plain.glsl or attention_direct.glsl. */
 #include "embedded.h"
 #include "kernels/emit.h"
+#include "kernels/tiling.h"
 
 #include <stdlib.h>
 
+/* Every block of keys divides the least span. */
+enum { LEAST_SPAN = 256, MOST_PARTS = 32 };
 enum { FEW_QUERIES = 4, MAX_HELD = 352 /* values for each query in a team's registers */ };
 
 typedef struct Layout {
-  bool matrix, direct;
+  bool matrix, planes, direct;
   int threads, rows, block, teams_n;
   int64_t tile_m, k_width, v_width, scratch_start;
 } Layout;
@@ -15,41 +18,51 @@ typedef struct Layout {
 /* Fills in what follows from the numbers of teams, and says whether that fits the device. */
 static bool fit_matrix(const Target *target, Layout *l, int teams_m) {
   ingot_matrix_shape f = target->fragment;
-  int64_t teams = (int64_t)teams_m * l->teams_n, k_pitch = l->k_width / 8 + 1;
+  int64_t teams = (int64_t)teams_m * l->teams_n, planes = 1 + l->planes, k_pitch = planes * l->k_width / 8 + 1;
   l->threads = (int)(teams * target->device->subgroup_size);
   l->tile_m = (int64_t)teams_m * l->rows * f.m;
   l->scratch_start =
-      MAX(MAX(l->tile_m * k_pitch, l->block * (k_pitch + l->v_width / 8 + 1)), teams * f.m * (l->v_width / 4 + 1));
+      MAX(MAX(l->tile_m * k_pitch, l->block * (k_pitch + planes * l->v_width / 8 + 1)), teams * f.m * (l->v_width / 4 + 1));
   return l->threads <= (int)target->device->max_threads && l->block >= l->teams_n * (int)f.n &&
          (l->scratch_start + teams * f.m * (f.n / 4 + 1)) * 16 <= target->device->max_shared_bytes;
+}
+
+static int64_t part_count(const Attention *a) { return a->span ? ceil_div(a->n, a->span) : 1; }
+
+int64_t attention_span(const Node *node, const Target *target) {
+  const Attention *a = &node->u.attention;
+  int64_t tiles = a->batch * ceil_div(a->m, 16), blocks = ceil_div(a->n, LEAST_SPAN);
+  int64_t parts = target->pick ? blocks : blocks < 3 ? 1 : MIN(MIN(blocks, MOST_PARTS), target->device->compute_units / tiles);
+  return parts < 2 || a->span || node->constant || target_is_scalar(target) ? 0 : ceil_div(blocks, parts) * LEAST_SPAN;
 }
 
 static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) {
   const Target *target = e->target;
   ingot_matrix_shape f = target->fragment;
-  ingot_type type = e->group->anchor->input[0]->type;
-  bool half = type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && target->fp16);
-  if (!half || !f.m || f.n != f.k || a->m <= (target->generic ? 1 : FEW_QUERIES) || target_is_scalar(target))
-    return false;
-  /* Rows of fragments, teams along m and n, and fragments of keys. Each falls back on those after it. */
-  static const int options[][4] = {{2, 4, 1, 2}, {1, 8, 1, 8}, {1, 1, 4, 8}, {1, 2, 2, 8},
-                                   {1, 4, 1, 4}, {1, 2, 1, 2}, {1, 1, 1, 1}};
-  int64_t work = ceil_div(a->batch * ceil_div(a->m, f.m), target->device->compute_units);
-  size_t first = work <= 1 ? 2 : work <= 3 ? 3 : a->n < 512 ? 4 : work < 32 ? 1 : 0;
-  if (target->generic) first = work <= 3 ? 3 : 4;
+  bool half = true;
+  for (int i = 0; i < 3; i++) {
+    ingot_type type = e->group->anchor->input[i]->type;
+    half &= type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && target->fp16);
+  }
+  bool planes = !half && target->planes && a->v >= 8;
+  if (!(half || planes) || !f.m || f.n != f.k || a->m == 1 || target_is_scalar(target)) return false;
+  /* Rows of fragments, teams along m and n, and fragments of keys, by rising work for each compute unit. */
+  static const int options[][4] = {{1, 1, 4, 8}, {1, 2, 2, 8}, {1, 4, 2, 8}, {1, 4, 1, 4}, {1, 8, 1, 8}, {2, 4, 1, 2}, {1, 2, 1, 2}, {1, 1, 1, 1}};
+  int64_t work = ceil_div(2 * part_count(a) * a->batch * ceil_div(a->m, f.m), target->device->compute_units);
+  size_t first = work <= 2 ? 0 : work <= 4 ? 1 : work <= 9 ? 2 : a->n < 512 ? 3 : work < 64 || planes ? 4 : 5;
+  if (target->generic) first = work <= 4 ? 1 : 3;
   if (target->pick) first = (size_t)abs(target->pick) % COUNT_OF(options);
-  for (size_t i = first; i < COUNT_OF(options); i++) {
-    const int *option = options[i];
-    Layout l = {true, .rows = option[0], .teams_n = option[2], .block = option[3] * (int)f.n};
-    l.k_width = round_up(a->d, f.k);
-    l.v_width = round_up(a->v, f.n);
-    int64_t held = l.rows * (l.k_width / 2 + l.v_width + 2 * l.block / l.teams_n);
-    if ((held <= MAX_HELD || i + 1 == COUNT_OF(options)) && (i == first || first > 1 || l.teams_n == 1) &&
-        fit_matrix(target, &l, option[1])) {
+  /* One that does not fit takes half the keys, and then falls back on the fourth and the last two. */
+  for (size_t i = first; i < COUNT_OF(options); i = i == 3 || i > 5 ? MAX(i + 1, 6) : 3)
+    for (int halved = planes || (!target->generic && 2 * a->n <= options[i][3] * (int64_t)f.n); halved <= 1 + planes; halved++) {
+      Layout l = {true, planes, .rows = options[i][0], .teams_n = options[i][2], .block = MAX(options[i][3] >> halved, 1) * (int)f.n};
+      l.k_width = round_up(a->d, f.k);
+      l.v_width = round_up(a->v, f.n);
+      int64_t held = l.rows * ((1 + planes) * l.k_width / 2 + l.v_width + 2 * l.block / l.teams_n);
+      if ((held > MAX_HELD && i + 1 < COUNT_OF(options)) || !fit_matrix(target, &l, options[i][1])) continue;
       *layout = l;
       return true;
     }
-  }
   return false;
 }
 
@@ -74,6 +87,7 @@ static Layout choose_layout(const Emitter *e, const Attention *a) {
   }
   bool generic = e->target->generic;
   l.rows = a->m == 1 ? 1 : !generic && a->m <= FEW_QUERIES ? FEW_QUERIES : 8;
+  if (!generic && a->m >= 64 && a->batch * a->m >= 256 * (int64_t)device->compute_units && device->max_shared_bytes >= 32 << 10) l.rows = 16;
   l.threads = (int)MIN(a->m == 1 ? 256 : !generic && a->n <= 64 ? 64 : 128, device->max_threads);
   l.block = l.threads;
   l.tile_m = l.rows;
@@ -84,14 +98,14 @@ static Layout choose_layout(const Emitter *e, const Attention *a) {
 static void generate_load(Emitter *e, const char *name, Value x, int64_t rows, int64_t padded, const Layout *l) {
   const Attention *a = &e->group->anchor->u.attention;
   int last = x->shape.rank - 1;
-  emit_open(e, "%s %s(int batch, int row, int d)", l->matrix ? "uvec4" : "vec4", name);
+  emit_open(e, "Loaded %s(int batch, int row, int d)", name);
   Index at =
       index_into(e, index_variable(e, "batch", a->batch, false), x, 0, a->batch_rank, (Index){.constant = x->offset});
   at = index_into(e, index_variable(e, "row", rows, false), x, a->batch_rank, last, at);
   Lanes *lanes = lanes_along(e, "d", l->matrix ? 8 : 4, x->shape.dim[last], true, padded != x->shape.dim[last]);
   lanes_walk(e, lanes, x, last, last + 1, at);
   const Reg *values = emit_value_or_zero(e, x->node, lanes);
-  emit_line(e, "  return %s;", l->matrix ? emit_halves(e, x->type, values) : emit_quad(e, values));
+  emit_line(e, "  return %s;", l->matrix ? emit_eight(e, x->type, values, l->planes) : emit_quad(e, values));
   emit_close(e);
 }
 
@@ -112,29 +126,43 @@ static void generate_score(Emitter *e, const Attention *a, Value scores) {
   emit_close(e);
 }
 
-static void generate_store(Emitter *e, const Node *node, int vector) {
+/* Where row (batch, m) of a part starts, if each row has `width` elements. */
+static Index result_row(Emitter *e, const Node *node, int64_t width) {
   const Attention *a = &node->u.attention;
   Tensor result = {.shape = node->shape};
-  for (int i = 0; i < node->shape.rank; i++) result.stride[i] = a->stride[i];
-  emit_open(e, "void store(int batch, int m, int d, vec4 sums[%d])", vector / 4);
-  Index row = row_start(e, a, &result);
+  for (int i = 0; i < node->shape.rank; i++) result.stride[i] = a->stride[i] / a->v * width;
+  return index_add(e, row_start(e, a, &result), index_variable(e, "part", part_count(a), !a->span), a->batch * a->m * width);
+}
+
+static void generate_store(Emitter *e, Node *node, int vector) {
+  const Attention *a = &node->u.attention;
+  emit_open(e, "void store(int part, int batch, int m, int d, vec4 sums[%d], float reference, float total)", vector / 4);
+  for (int i = 0; !a->span && i < vector / 4; i++)
+    emit_line(e, "  sums[%d] = %s ? sums[%d] / total : vec4(0.0);", i, a->nan_to_zero ? "total > 0.0" : "true", i);
+  Index row = result_row(e, node, a->v);
   Lanes *lanes = lanes_along(e, "d", vector, a->v, true, false);
   for (int lane = 0; lane < vector; lane++) lanes->index[lane] = index_add(e, lanes->index[lane], row, 1);
   emit_epilogue(e, lanes, "sums");
+  for (int i = 0; a->span && i < 2; i++) {
+    Lanes note = {1, {result_row(e, node, 1)}, {"d == 0"}};
+    note.index[0].constant += part_count(a) * a->batch * a->m * (a->v + i);
+    emit_store(e, node, &note, &(Reg){i ? "total" : "reference"});
+  }
   emit_close(e);
 }
 
 void generate_attention(Emitter *e) {
-  const Node *node = e->group->anchor;
+  Node *node = e->group->anchor;
   const Attention *a = &node->u.attention;
   Layout l = choose_layout(e, a);
   int64_t tiles_m = ceil_div(a->m, l.tile_m);
+  e->kernel->prelude = attention_glsl;
   e->kernel->template = l.matrix ? attention_matrix_glsl : l.direct ? attention_direct_glsl : attention_plain_glsl;
   e->kernel->flops = 2.0 * (double)(a->batch * a->m * a->n) * (double)(a->d + a->v);
-  e->kernel->name = arena_format(e->arena, "attention %s %lldx%lldx%lldx%lld tile %lldx%d threads %d across %d",
-                                 l.matrix ? "matrix" : "plain", (long long)a->batch, (long long)a->m, (long long)a->n,
-                                 (long long)a->d, (long long)l.tile_m, l.block, l.threads, l.teams_n);
-  if (l.matrix) emit_fragments(e);
+  e->kernel->name = arena_format(e->arena, "attention %s %lldx%lldx%lldx%lld tile %lldx%d threads %d across %d parts %d",
+                                 l.planes ? "planes" : l.matrix ? "matrix" : "plain", (long long)a->batch, (long long)a->m, (long long)a->n,
+                                 (long long)a->d, (long long)l.tile_m, l.block, l.threads, l.teams_n, (int)part_count(a));
+  if (l.matrix) emit_fragments(e, l.planes);
   emit_define(e, "ROWS", l.rows);
   emit_define(e, "BLOCK", l.block);
   emit_define(e, "TEAMS_N", l.teams_n);
@@ -143,12 +171,13 @@ void generate_attention(Emitter *e) {
   emit_define(e, "K_WIDTH", l.k_width);
   emit_define(e, "V_WIDTH", l.v_width);
   emit_define(e, "V", a->v);
-  emit_define(e, "NAN_TO_ZERO", a->nan_to_zero);
   emit_define(e, "RAGGED_N", e->target->generic || a->n % l.block);
   emit_define_size(e, "M", a->m, false);
   emit_define_size(e, "N", a->n, false);
   emit_define_size(e, "TILES_M", tiles_m, false);
-  emit_grid(e, a->batch * tiles_m, l.threads);
+  emit_define_size(e, "KEY_PARTS", part_count(a), !a->span);
+  emit_define_size(e, "SPAN", a->span, !a->span);
+  emit_grid(e, part_count(a) * a->batch * tiles_m, l.threads);
   emit_loop_steps(e, l.direct ? a->n + a->n / 16 + a->v
                               : (ceil_div(a->n, l.block) + l.rows) * (a->d + a->v + l.threads / 4));
   generate_load(e, "load_q", node->input[0], a->m, l.k_width, &l);

@@ -1,17 +1,9 @@
 // Attention for the devices of matmul_direct.glsl. A thread takes one query, so a workgroup's threads load the same keys
 // and values.
 
-#define Quad vec4
-
-vec4 load_q(int batch, int m, int d); // zero beyond the width
-vec4 load_k(int batch, int n, int d);
-vec4 load_v(int batch, int n, int d);
-float score(int batch, int m, int n, float product);
-void store(int batch, int m, int d, vec4 sums[1]);
-
-void main() {
+void work() {
   if (spare_group()) return;
-  int batch = quotient(group_index(), TILES_M), m = remainder(group_index(), TILES_M) * THREADS + thread_index();
+  int batch = batch_index(), m = tile_index() * THREADS + thread_index();
   vec4 query[K_WIDTH / 4], sums[V_WIDTH / 4];
   UNROLL for (int i = 0; i < K_WIDTH / 4; i++) query[i] = load_q(batch, min(m, M - 1), 4 * i);
   UNROLL for (int i = 0; i < V_WIDTH / 4; i++) sums[i] = vec4(0.0);
@@ -37,6 +29,6 @@ void main() {
   LOOP for (int i = 0; i < V_WIDTH / 4; i++) {
     vec4 sum = sums[0];
     UNROLL for (int j = 1; j < V_WIDTH / 4; j++) sum = j == i ? sums[j] : sum;
-    if (m < M) store(batch, m, 4 * i, vec4[](NAN_TO_ZERO != 0 && !(total > 0.0) ? vec4(0.0) : sum / total));
+    if (m < M) store(0, batch, m, 4 * i, vec4[](sum), reference, total);
   }
 }

@@ -7,20 +7,13 @@
 // the exponential, is kept as a whole fragment, and is raised only when a score exceeds it by MARGIN: that takes a trip
 // through shared memory, but seldom happens after the first block. Any reference gives the same quotient.
 
-#define Quad vec4
 #define Halves FRAGMENT(float16_t, FM, FN, Accumulator)
 #define EACH(fragment) UNROLL for (int e = 0; e < fragment.length(); e++)
-
-uvec4 load_q(int batch, int m, int d); // zero beyond the width
-uvec4 load_k(int batch, int n, int d);
-uvec4 load_v(int batch, int n, int d);
-float score(int batch, int m, int n, float product);
-void store(int batch, int m, int d, vec4 sums[2]);
 
 const float MARGIN = 8.0, LOWEST = LINEAR != 0 ? -1e30 : -3.4028234e38;
 const int TEAMS = THREADS / SUBGROUP, TEAMS_M = TEAMS / TEAMS_N, BM = TEAMS_M * ROWS * FM;
 const int KEYS = BLOCK / TEAMS_N / FN, DEPTH = K_WIDTH / FK, COLS = V_WIDTH / FN;
-const int K_CELLS = K_WIDTH / 8, V_CELLS = V_WIDTH / 8, K_PITCH = K_CELLS + 1, V_PITCH = V_CELLS + 1;
+const int K_CELLS = K_WIDTH / 8, V_CELLS = V_WIDTH / 8, K_PITCH = PLANES * K_CELLS + 1, V_PITCH = PLANES * V_CELLS + 1;
 const int K_LOADS = (BLOCK * K_CELLS + THREADS - 1) / THREADS, V_LOADS = (BLOCK * V_CELLS + THREADS - 1) / THREADS;
 const int V_START = BLOCK * K_PITCH, PITCH = FN / 4 + 1, SUM_PITCH = V_WIDTH / 4 + 1;
 
@@ -30,8 +23,8 @@ shared uvec4 cells[SCRATCH_START + TEAMS * FM * PITCH];
 int batch, first_m, first_n, team_m, team_n, scratch;
 // Where the score is the product times a constant, that is left to the exponential: weight = exp2(gain * x - reference).
 float gain;
-uvec4 k_ahead[K_LOADS], v_ahead[V_LOADS];
-Left queries[ROWS][DEPTH], weights[ROWS][KEYS];
+Eight k_ahead[K_LOADS], v_ahead[V_LOADS];
+Left queries[ROWS][DEPTH][PLANES], weights[ROWS][KEYS][PLANES];
 Sum places, reference[ROWS], total[ROWS], scores[ROWS][KEYS], sums[ROWS][COLS];
 
 // Load i of a thread, in a tile that is `width` cells wide.
@@ -39,8 +32,9 @@ int tile_row(int i, int width) {
   return THREADS % width == 0 ? quotient(thread_index(), width) + i * (THREADS / width) : quotient(i * THREADS + thread_index(), width);
 }
 int tile_cell(int i, int width) { return remainder((THREADS % width == 0 ? 0 : i * THREADS) + thread_index(), width); }
-void put(int start, int rows, int width, int i, uvec4 cell) {
-  if (rows * width % THREADS == 0 || tile_row(i, width) < rows) cells[start + tile_row(i, width) * (width + 1) + tile_cell(i, width)] = cell;
+void put(int start, int rows, int width, int i, Eight x) {
+  if (rows * width % THREADS == 0 || tile_row(i, width) < rows)
+    PUT(start + tile_row(i, width) * (PLANES * width + 1) + tile_cell(i, width), width, x, LOW_SCALE);
 }
 
 // Keys beyond the last repeat it, and get no weight.
@@ -48,7 +42,7 @@ void fetch(int from) {
   UNROLL for (int i = 0; i < K_LOADS; i++) k_ahead[i] = load_k(batch, min(from + tile_row(i, K_CELLS), N - 1), tile_cell(i, K_CELLS) * 8);
   UNROLL for (int i = 0; i < V_LOADS; i++) {
     int n = from + tile_row(i, V_CELLS);
-    v_ahead[i] = RAGGED_N == 0 || n < N ? load_v(batch, min(n, N - 1), tile_cell(i, V_CELLS) * 8) : uvec4(0);
+    v_ahead[i] = RAGGED_N == 0 || n < N ? load_v(batch, min(n, N - 1), tile_cell(i, V_CELLS) * 8) : Eight(0);
   }
 }
 
@@ -98,9 +92,9 @@ void load_queries() {
   const int LOADS = (BM * K_CELLS + THREADS - 1) / THREADS;
   float factor = LINEAR != 0 ? score(batch, 0, 0, 1.0) : 1.0;
   gain = max(abs(factor), 1e-30) * LOG2_E;
-  uvec4 loaded[LOADS];
+  Eight loaded[LOADS];
   UNROLL for (int i = 0; i < LOADS; i++) loaded[i] = load_q(batch, min(first_m + tile_row(i, K_CELLS), M - 1), tile_cell(i, K_CELLS) * 8);
-  UNROLL for (int i = 0; i < LOADS; i++) put(0, BM, K_CELLS, i, loaded[i] ^ (factor < 0.0 ? 0x80008000u : 0u));
+  UNROLL for (int i = 0; i < LOADS; i++) put(0, BM, K_CELLS, i, factor < 0.0 ? NEGATED(loaded[i]) : loaded[i]);
   // Each element of `places` is to hold its own row * FN + column.
   if (LINEAR == 0 || RAGGED_N != 0)
     EACH_ROW UNROLL for (int i = 0; i < FN / 4; i++) cells[scratch + line * PITCH + i] = floatBitsToUint(vec4(line * FN + 4 * i + ivec4(0, 1, 2, 3)));
@@ -108,7 +102,8 @@ void load_queries() {
   if (LINEAR == 0 || RAGGED_N != 0) coopMatLoad(places, cells, scratch, PITCH, BY_ROWS);
   UNROLL for (int row = 0; row < ROWS; row++)
     UNROLL for (int d = 0; d < DEPTH; d++)
-      coopMatLoad(queries[row][d], cells, (team_m * ROWS + row) * FM * K_PITCH + d * FK / 8, K_PITCH, BY_ROWS);
+      UNROLL for (int plane = 0; plane < PLANES; plane++)
+        coopMatLoad(queries[row][d][plane], cells, (team_m * ROWS + row) * FM * K_PITCH + plane * K_CELLS + d * FK / 8, K_PITCH, BY_ROWS);
 }
 
 // The power of two by which x exceeds the reference.
@@ -145,26 +140,57 @@ void weigh(int row) {
   UNROLL for (int key = 0; key < KEYS; key++) {
     Sum weight;
     EACH(top) total[row][e] += weight[e] = exp2(excess(scores[row][key][e], reference[row][e]));
-    weights[row][key] = as_operand(weight);
+#if PLANES == 2
+    Sum rest;
+    EACH(top) {
+      float high = clear_bits(weight[e], 13);
+      rest[e] = (weight[e] - high) * LOW_SCALE;
+      weight[e] = high;
+    }
+    weights[row][key][1] = as_operand(rest);
+#endif
+    weights[row][key][0] = as_operand(weight);
   }
 }
 
+// Adds the product of the high planes to `sum`, and those with a low plane to `rest`.
+void multiply(inout Sum sum, inout Sum rest, Left a[PLANES], Right b[PLANES]) {
+  sum = coopMatMulAdd(a[0], b[0], sum);
+#if PLANES == 2
+  rest = coopMatMulAdd(a[0], b[1], coopMatMulAdd(a[1], b[0], rest));
+#endif
+}
+
 void attend() {
+  Sum rest[ROWS];
+  Right b[PLANES];
   UNROLL for (int key = 0; key < KEYS; key++) {
-    UNROLL for (int row = 0; row < ROWS; row++) scores[row][key] = Sum(0.0);
+    UNROLL for (int row = 0; row < ROWS; row++) scores[row][key] = rest[row] = Sum(0.0);
     UNROLL for (int d = 0; d < DEPTH; d++) {
-      Right k;
-      coopMatLoad(k, cells, (team_n * KEYS + key) * FN * K_PITCH + d * FK / 8, K_PITCH, BY_COLUMNS);
-      UNROLL for (int row = 0; row < ROWS; row++) scores[row][key] = coopMatMulAdd(queries[row][d], k, scores[row][key]);
+      UNROLL for (int plane = 0; plane < PLANES; plane++)
+        coopMatLoad(b[plane], cells, (team_n * KEYS + key) * FN * K_PITCH + plane * K_CELLS + d * FK / 8, K_PITCH, BY_COLUMNS);
+      UNROLL for (int row = 0; row < ROWS; row++) multiply(scores[row][key], rest[row], queries[row][d], b);
     }
+    if (PLANES == 2) UNROLL for (int row = 0; row < ROWS; row++) EACH(rest[0]) scores[row][key][e] += rest[row][e] * (1.0 / LOW_SCALE);
   }
   TIMES(ROWS, weigh)
-  UNROLL for (int key = 0; key < KEYS; key++)
-    UNROLL for (int col = 0; col < COLS; col++) {
-      Right v;
-      coopMatLoad(v, cells, V_START + (team_n * KEYS + key) * FK * V_PITCH + col * FN / 8, V_PITCH, BY_ROWS);
-      UNROLL for (int row = 0; row < ROWS; row++) sums[row][col] = coopMatMulAdd(weights[row][key], v, sums[row][col]);
+  UNROLL for (int col = 0; col < COLS; col++) {
+    // Matrix units round a sum towards zero, which over many keys would show in fp32.
+    Sum block[ROWS];
+    UNROLL for (int row = 0; row < ROWS; row++) {
+      rest[row] = Sum(0.0);
+      if (PLANES == 2) block[row] = Sum(0.0);
+      else block[row] = sums[row][col];
     }
+    UNROLL for (int key = 0; key < KEYS; key++) {
+      UNROLL for (int plane = 0; plane < PLANES; plane++)
+        coopMatLoad(b[plane], cells, V_START + (team_n * KEYS + key) * FK * V_PITCH + plane * V_CELLS + col * FN / 8, V_PITCH, BY_ROWS);
+      UNROLL for (int row = 0; row < ROWS; row++) multiply(block[row], rest[row], weights[row][key], b);
+    }
+    UNROLL for (int row = 0; row < ROWS; row++)
+      if (PLANES == 1) sums[row][col] = block[row];
+      else EACH(rest[0]) sums[row][col][e] += block[row][e] + rest[row][e] * (1.0 / LOW_SCALE);
+  }
 }
 
 // Each team leaves a line for each query: its sums, and then its reference and its total. Threads join those of a query.
@@ -174,7 +200,7 @@ void finish(int row) {
   UNROLL for (int col = 0; col < COLS; col++) coopMatStore(sums[row][col], cells, start + col * FN / 4, SUM_PITCH, BY_ROWS);
   to_scratch(total[row]);
   EACH_ROW cells[start + line * SUM_PITCH + V_WIDTH / 4].y = floatBitsToUint(reduce_row(line, false));
-  if (TEAMS_N > 1) {
+  if (TEAMS_N > 1 || SPAN != 0) {
     to_scratch(reference[row]);
     EACH_ROW cells[start + line * SUM_PITCH + V_WIDTH / 4].x = cells[scratch + line * PITCH].x;
   }
@@ -193,20 +219,22 @@ void finish(int row) {
       low += scale * uintBitsToFloat(cells[cell + d / 4]);
       high += scale * uintBitsToFloat(cells[cell + d / 4 + 1]);
     }
-    bool empty = NAN_TO_ZERO != 0 && !(all > 0.0);
-    if (m < M && d < V) store(batch, m, d, vec4[](empty ? vec4(0.0) : low / all, empty ? vec4(0.0) : high / all));
+    if (m < M && d < V) {
+      watch_range(low / max(all, 1.0), high / max(all, 1.0), d + 8 <= V);
+      store(part_index(), batch, m, d, vec4[](low, high), LINEAR != 0 ? top / LOG2_E : top, all);
+    }
   }
 }
 
-void main() {
+void work() {
   if (spare_group()) return;
   team_m = remainder(int(gl_SubgroupID), TEAMS_M);
   team_n = TEAMS_N == 1 ? 0 : quotient(int(gl_SubgroupID), TEAMS_M);
   scratch = SCRATCH_START + int(gl_SubgroupID) * FM * PITCH;
-  batch = quotient(group_index(), TILES_M);
-  first_m = remainder(group_index(), TILES_M) * BM;
-  first_n = 0;
-  fetch(0);
+  batch = batch_index();
+  first_m = tile_index() * BM;
+  first_n = first_key();
+  fetch(first_n);
   load_queries();
   UNROLL for (int row = 0; row < ROWS; row++) {
     reference[row] = Sum(LOWEST);
@@ -217,10 +245,10 @@ void main() {
     barrier();
     UNROLL for (int i = 0; i < K_LOADS; i++) put(0, BLOCK, K_CELLS, i, k_ahead[i]);
     UNROLL for (int i = 0; i < V_LOADS; i++) put(V_START, BLOCK, V_CELLS, i, v_ahead[i]);
-    if (first_n + BLOCK < N) fetch(first_n + BLOCK);
+    if (first_n + BLOCK < end_key()) fetch(first_n + BLOCK);
     barrier();
     attend();
     first_n += BLOCK;
-  } while (first_n < N);
+  } while (first_n < end_key());
   TIMES(ROWS, finish)
 }

@@ -3,16 +3,10 @@
 // A workgroup takes ROWS queries, and THREADS keys at a time. First each thread scores one key against all the queries.
 // Then each takes one vector of the values' width, for every PARTS-th key; the parts are added at the end.
 
-#define Quad vec4
-
-vec4 load_q(int batch, int m, int d); // zero beyond the width
-vec4 load_k(int batch, int n, int d);
-vec4 load_v(int batch, int n, int d);
-float score(int batch, int m, int n, float product);
-void store(int batch, int m, int d, vec4 sums[1]);
-
 const float LOWEST = -3.4028234e38;
 const int K_CELLS = K_WIDTH / 4, V_CELLS = V_WIDTH / 4, PARTS = THREADS / V_CELLS, CHUNKS = 8, PITCH = THREADS + 1;
+// Loads that wait together.
+const int K_LOADS = K_CELLS % 8 == 0 && ROWS == 1 ? 8 : K_CELLS % 4 == 0 ? 4 : K_CELLS % 2 == 0 ? 2 : 1, V_LOADS = ROWS == 1 ? 8 : 4;
 shared vec4 queries[ROWS * K_CELLS], exchange[THREADS];
 shared float weights[ROWS * PITCH], partial[ROWS * CHUNKS];
 
@@ -28,9 +22,9 @@ void reduce_rows(bool largest) {
   barrier();
 }
 
-void main() {
+void work() {
   if (spare_group()) return;
-  int id = thread_index(), batch = quotient(group_index(), TILES_M), first_m = remainder(group_index(), TILES_M) * ROWS;
+  int id = thread_index(), batch = batch_index(), first_m = tile_index() * ROWS;
   int cell = remainder(id, V_CELLS), part = quotient(id, V_CELLS);
   for (int i = id; i < ROWS * K_CELLS; i += THREADS) queries[i] = load_q(batch, min(first_m + i / K_CELLS, M - 1), i % K_CELLS * 4);
   float reference[ROWS], total[ROWS], s[ROWS];
@@ -40,16 +34,18 @@ void main() {
     total[row] = 0.0;
     sums[row] = vec4(0.0);
   }
-  LOOP for (int first_n = 0; first_n < N; first_n += THREADS) {
+  LOOP for (int first_n = first_key(); first_n < end_key(); first_n += THREADS) {
     barrier();
     int n = min(first_n + id, N - 1);
     UNROLL for (int row = 0; row < ROWS; row++) s[row] = 0.0;
-    for (int d = 0; d < K_CELLS; d++) {
-      vec4 k = load_k(batch, n, d * 4);
-      UNROLL for (int row = 0; row < ROWS; row++) {
-        vec4 q = queries[row * K_CELLS + d];
-        s[row] = s[row] + q.x * k.x + q.y * k.y + q.z * k.z + q.w * k.w;
-      }
+    LOOP for (int first = 0; first < K_CELLS; first += K_LOADS) {
+      vec4 k[K_LOADS];
+      UNROLL for (int d = 0; d < K_LOADS; d++) k[d] = load_k(batch, n, (first + d) * 4);
+      UNROLL for (int d = 0; d < K_LOADS; d++)
+        UNROLL for (int row = 0; row < ROWS; row++) {
+          vec4 q = queries[row * K_CELLS + first + d];
+          s[row] = s[row] + q.x * k[d].x + q.y * k[d].y + q.z * k[d].z + q.w * k[d].w;
+        }
     }
     UNROLL for (int row = 0; row < ROWS; row++)
       weights[row * PITCH + id] = s[row] = first_n + id < N ? score(batch, min(first_m + row, M - 1), n, s[row]) : -INFINITY;
@@ -64,9 +60,12 @@ void main() {
       weights[row * PITCH + id] = weight;
     }
     barrier();
-    for (int key = part; part < PARTS && key < min(THREADS, N - first_n); key += PARTS) {
-      vec4 v = load_v(batch, first_n + key, cell * 4);
-      UNROLL for (int row = 0; row < ROWS; row++) sums[row] += weights[row * PITCH + key] * v;
+    int keys = part < PARTS ? min(THREADS, N - first_n) : 0;
+    LOOP for (int first = part; first < keys; first += V_LOADS * PARTS) {
+      vec4 v[V_LOADS];
+      UNROLL for (int i = 0; i < V_LOADS; i++) v[i] = load_v(batch, first_n + min(first + i * PARTS, keys - 1), cell * 4);
+      UNROLL for (int i = 0; i < V_LOADS; i++)
+        if (first + i * PARTS < keys) UNROLL for (int row = 0; row < ROWS; row++) sums[row] += weights[row * PITCH + first + i * PARTS] * v[i];
     }
   }
   barrier();
@@ -74,15 +73,19 @@ void main() {
   reduce_rows(false);
   LOOP for (int row = 0; row < min(ROWS, M - first_m); row++) {
     barrier();
+    float top;
     UNROLL for (int i = 0; i < ROWS; i++)
-      if (i == row) exchange[id] = sums[i];
+      if (i == row) {
+        exchange[id] = sums[i];
+        top = reference[i];
+      }
     barrier();
     if (part == 0) {
       float all = 0.0;
       vec4 sum = vec4(0.0);
       UNROLL for (int i = 0; i < CHUNKS; i++) all += partial[row * CHUNKS + i];
       for (int i = 0; i < PARTS; i++) sum += exchange[i * V_CELLS + cell];
-      store(batch, first_m + row, cell * 4, vec4[](NAN_TO_ZERO != 0 && !(all > 0.0) ? vec4(0.0) : sum / all));
+      store(part_index(), batch, first_m + row, cell * 4, vec4[](sum), top, all);
     }
   }
 }

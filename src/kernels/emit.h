@@ -34,6 +34,7 @@ typedef struct Reg {
   int part;
   ingot_type format;
   bool zero_unless_guard;
+  const char *unrounded; /* if it was cast to fp16: what from, which a store in fp16 can round itself */
 } Reg;
 
 /* A function can be generated twice: first to load into globals, ahead of time, and then to use those. The globals are
@@ -136,8 +137,8 @@ const char *emit_decode(Emitter *e, ingot_type type, const char *bits);
 void emit_load(Emitter *e, Node *node, const Lanes *lanes, Reg *values);
 void emit_store(Emitter *e, Node *node, const Lanes *lanes, const Reg *values);
 
-/* Eight values of `type` as a uvec4 of fp16, with an overflow reported. */
-const char *emit_halves(Emitter *e, ingot_type type, const Reg *values);
+/* Eight values of `type` as matrix.glsl's Eight: whole for two `planes`, and else as fp16, with an overflow reported. */
+const char *emit_eight(Emitter *e, ingot_type type, const Reg *values, bool planes);
 
 /* Values (value.c) */
 
@@ -161,11 +162,13 @@ const char *emit_identity(Emitter *e, const Node *node);
 /* Gives the lanes of a node that the template computes. */
 void emit_know(Emitter *e, const Node *node, const Reg *lanes);
 
-/* Computes the group's root from its anchor, whose lanes are the components of the GLSL vectors `name`[], and stores
- * it. */
+/* Computes and stores all that the group stores. */
+void emit_results(Emitter *e, const Lanes *lanes);
+
+/* The same from the group's anchor, whose lanes are the components of the GLSL vectors `name`[]. */
 void emit_epilogue(Emitter *e, const Lanes *lanes, const char *name);
 
-/* The same without the store. With no name the anchor is zero. */
+/* Computes the root alone, and stores nothing. With no name the anchor is zero. */
 Reg *emit_anchored(Emitter *e, const Lanes *lanes, const char *name);
 
 /* Templates: each fills in the kernel. */
@@ -180,8 +183,8 @@ void generate_routine(Emitter *e);
 /* Four values as the template's Quad. */
 const char *emit_quad(Emitter *e, const Reg *values);
 
-/* Defines the shape of a fragment for matrix.glsl. */
-void emit_fragments(Emitter *e);
+/* Defines the shape of a fragment for matrix.glsl, and whether operands have two planes. */
+void emit_fragments(Emitter *e, bool planes);
 
 /* The lanes that a thread should take along the innermost axis of `count` elements. */
 int vector_lanes(const Emitter *e, int64_t count);

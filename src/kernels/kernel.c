@@ -17,6 +17,7 @@ Target kernel_target(const ingot_device_info *device, const GraphState *state) {
                 shape.n * shape.k % (2 * device->subgroup_size) == 0;
     if (fits && shape.m * shape.n * shape.k > best->m * best->n * best->k) target.fragment = shape;
   }
+  target.planes = device->features & INGOT_FEATURE_MATRIX_FLOAT32 && !state->full_range;
   return target;
 }
 
@@ -68,7 +69,7 @@ static void survey_node(Surveyor *s, Node *node) {
 
 Survey kernel_survey(Graph *g, const Group *group, const Target *target) {
   Surveyor s = {g, group};
-  note(&s, target->generic, target->fp16);
+  note(&s, target->generic, target->fp16 + 2 * (uint64_t)target->planes);
   for (size_t i = 0; i < group->stores.count; i++) survey_node(&s, group->stores.at[i]);
   return s.survey;
 }
@@ -139,7 +140,7 @@ const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *targ
   for (int bits = 32; bits <= 64; bits *= 2)
     text_format(&text, "#if %s\n#define REAL_BITS %d\n%s#if USES_FUNCTIONS\n%s#endif\n#undef REAL_BITS\n#endif\n",
                 bits == 32 ? "1" : "USES_FLOAT64", bits, real_glsl, functions_glsl);
-  text_format(&text, "%s%s%s%s", kernel->matrix_units ? matrix_glsl : "", kernel->template,
+  text_format(&text, "%s%s%s%s%s", kernel->matrix_units ? matrix_glsl : "", kernel->prelude ? kernel->prelude : "", kernel->template,
               text_string(&kernel->globals), text_string(&kernel->functions));
   return text.data;
 }

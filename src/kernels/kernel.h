@@ -6,7 +6,7 @@
 #include "graph/passes.h"
 
 /* The words of the status that kernels set, and the host reads after a run. */
-enum { STATUS_INDEX, STATUS_OVERFLOW, STATUS_WORDS };
+enum { STATUS_INDEX, STATUS_OVERFLOW, STATUS_RANGE, STATUS_WORDS };
 
 /* Tilings that were chosen before. All zeros is empty. */
 typedef struct TilingCache {
@@ -22,6 +22,7 @@ typedef struct Target {
   ingot_matrix_shape fragment; /* all zeros where matrix units are not to be used */
   bool generic;                /* sizes are arguments, so that other shapes can use the same kernel */
   bool fp16;
+  bool planes; /* fp32 products may use the matrix units */
   int pick; /* if not 0, picks other schedules than the best: for tests and for tuning */
 } Target;
 
@@ -50,7 +51,7 @@ typedef struct AddressWord {
 
 typedef struct Kernel {
   const char *name;
-  const char *template;
+  const char *template, *prelude; /* the second is what several templates share, or NULL */
   Text defines;            /* go before the template */
   Text globals, functions; /* and these after it */
   bool full_subgroups, matrix_units;

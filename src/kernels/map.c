@@ -112,6 +112,6 @@ void generate_map(Emitter *e) {
   Lanes at = {.count = block.rows * lanes};
   for (int i = 0; i < at.count; i++)
     at.index[i] = (Index){first.terms, first.constant + i / lanes * block.stride + i % lanes};
-  emit_store(e, root, &at, emit_value(e, root, &at));
+  emit_results(e, &at);
   emit_close(e);
 }

@@ -7,8 +7,10 @@
 
 enum { BAND = 8, PACK_TEAMS = 4 };
 
-void emit_fragments(Emitter *e) {
+void emit_fragments(Emitter *e, bool planes) {
   e->kernel->matrix_units = e->kernel->full_subgroups = true;
+  emit_define(e, "PLANES", 1 + planes);
+  if (planes) emit_address(e, NULL);
   emit_define(e, "SOFTWARE", e->target->device->kind == INGOT_DEVICE_SOFTWARE);
   emit_define(e, "FM", e->target->fragment.m);
   emit_define(e, "FN", e->target->fragment.n);
@@ -29,13 +31,13 @@ static int64_t read_rows(const Product *p) { return p->width ? p->m / p->width *
 
 static void generate_load_a(Emitter *e, const Product *p, Value a, bool ragged) {
   int rows_end = p->batch_rank + p->m_rank;
-  emit_open(e, "Cell load_a(int batch, int m, int k)");
+  emit_open(e, "Loaded load_a(int batch, int m, int k)");
   Index row =
       index_into(e, index_variable(e, "m", read_rows(p), false), a, p->batch_rank, rows_end, batch_start(e, p, a));
   Lanes *lanes = lanes_along(e, "k", p->tiling.matrix ? 8 : 4, p->k, p->fixed, ragged);
   lanes_walk(e, lanes, a, rows_end, a->shape.rank, row);
   const Reg *values = emit_value_or_zero(e, a->node, lanes);
-  emit_line(e, "  return %s;", p->tiling.matrix ? emit_halves(e, a->type, values) : emit_quad(e, values));
+  emit_line(e, "  return %s;", p->tiling.matrix ? emit_eight(e, a->type, values, p->tiling.planes) : emit_quad(e, values));
   emit_close(e);
 }
 
@@ -80,7 +82,7 @@ static void generate_store(Emitter *e, const Product *p) {
 }
 
 static void define_packed(Emitter *e, const Product *p, Node *pack) {
-  emit_fragments(e);
+  emit_fragments(e, p->tiling.planes);
   emit_define_size(e, "N_FRAGMENTS", ceil_div(p->n, e->target->fragment.n), p->fixed);
   emit_define_size(e, "K_FRAGMENTS", ceil_div(p->k * MAX(p->tiling.taps, 1), e->target->fragment.k), p->fixed);
   text_format(&e->kernel->defines, "#define PACKED %s\n", emit_address(e, pack));
@@ -109,7 +111,7 @@ void generate_matmul(Emitter *e) {
   e->kernel->flops += 2.0 * (double)(p->batch * p->m * p->n) * (double)(p->k * t->taps);
   e->kernel->name = arena_format(
       e->arena, "matmul %s %lldx%lldx%lldx%lld tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d taps %d thrift %d",
-      t->matrix ? "matrix" : "plain", (long long)p->batch, (long long)p->m, (long long)p->n, (long long)p->k * t->taps,
+      t->planes ? "planes" : t->matrix ? "matrix" : "plain", (long long)p->batch, (long long)p->m, (long long)p->n, (long long)p->k * t->taps,
       tile.m, tile.n, tile.k, t->teams_m, t->teams_n, t->teams_k, t->depth, t->ring, t->split, t->taps, t->thrift);
   const struct {
     const char *name;
@@ -164,7 +166,7 @@ void generate_pack(Emitter *e) {
   const Product *p = &node->u.product;
   Value b = node->input[0];
   bool along_k = b->stride[b->shape.rank - 1] != 1;
-  int64_t fragments = node->count / e->target->fragment.n / e->target->fragment.k;
+  int64_t fragments = node->count / e->target->fragment.n / e->target->fragment.k / (1 + p->tiling.planes);
   int teams = (int)MIN(PACK_TEAMS, e->target->device->max_threads / e->target->device->subgroup_size);
   /* Weights are packed once, so it matters more that all of them share a kernel than how fast it is. */
   Product open = *p;
@@ -175,8 +177,8 @@ void generate_pack(Emitter *e) {
   emit_define_size(e, "FRAGMENTS", fragments, false);
   emit_grid(e, ceil_div(fragments, teams), teams * (int)e->target->device->subgroup_size);
   define_packed(e, &open, node);
-  emit_open(e, "uvec4 load_b(int batch, int k, int n)");
+  emit_open(e, "Eight load_b(int batch, int k, int n)");
   const Reg *values = load_b_block(e, &open, b, along_k ? 8 : 1, along_k ? 1 : 8, true, true);
-  emit_line(e, "  return %s;", emit_halves(e, b->type, values));
+  emit_line(e, "  return %s;", emit_eight(e, b->type, values, p->tiling.planes));
   emit_close(e);
 }

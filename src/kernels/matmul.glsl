@@ -9,32 +9,36 @@
 
 #if MATRIX
 #define Cell uvec4
-#define Quad vec4
+#define Loaded Eight
 #define TO_QUAD uintBitsToFloat
-const int TEAM = SUBGROUP, VECTOR = 8;
-struct Share { uint words[SHARE_WORDS]; };
+const int TEAM = SUBGROUP, VECTOR = 8, PACKED_BYTES = PLANES * FRAGMENT_BYTES;
+const int SHARE_VECTORS = (SHARE_WORDS + 3) / 4;
+struct Share { uvec4 words[SHARE_VECTORS]; };
 #else
 #define Cell Quad
+#define Loaded Quad
+#define PUT(cell, distance, x, low_scale) cells[cell] = x
 #define Sum Quad
 #define TO_QUAD Quad
+#define PLANES 1
 const int TEAM = 1, VECTOR = 4, FM = 1, FN = 4, FK = 4;
 struct Share { Quad rows[FK]; };
 Share load_b(int batch, int k, int n); // zero beyond K and N
 #endif
 
-Cell load_a(int batch, int m, int k); // zero beyond K
+Loaded load_a(int batch, int m, int k); // zero beyond K
 void fetch_early(int item, int batch, int m, int n); // what `store` will read
 void store(int item, int part, int batch, int m, int n, Quad sums[VECTOR / 4]);
 
 const int BM = TEAMS_M * ROWS * FM, BN = TEAMS_N * COLS * FN, BK = TEAMS_K * STEPS * FK;
-const int A_ROWS = BM + (TAPS - 1) * DILATION, A_CELLS = BK / VECTOR, A_PITCH = A_CELLS + 1;
+const int A_ROWS = BM + (TAPS - 1) * DILATION, A_CELLS = BK / VECTOR, A_PITCH = PLANES * A_CELLS + 1;
 const int A_LOADS = (A_ROWS * A_CELLS + THREADS - 1) / THREADS, STAGE_STEPS = STEPS * TAPS;
 const int PASS_M = PASS_ROWS * TEAMS_M * FM, SUM_PITCH = BN / 4 + SUM_PADDING;
 shared Cell cells[SHARED_CELLS];
 
 int batch, first_m, first_n, round_k, team_m, team_n, team_k;
-Cell a_ahead[DEPTH][A_LOADS];
-Share b_ahead[RING][COLS];
+Loaded a_ahead[DEPTH][A_LOADS];
+Share b_ahead[RING][COLS * PLANES];
 Sum sums[ROWS][COLS];
 
 // Load i of a thread is this far below its first one.
@@ -52,7 +56,7 @@ void fetch_a(int slot, int k) {
 void share_a(int slot, int buffer_start) {
   UNROLL for (int i = 0; i < A_LOADS; i++)
     if ((i + 1) * A_STRIDE <= A_ROWS || a_row() + i * A_STRIDE < A_ROWS)
-      cells[buffer_start + a_row() * A_PITCH + a_cell() + i * A_STRIDE * A_PITCH] = a_ahead[slot][i];
+      PUT(buffer_start + a_row() * A_PITCH + a_cell() + i * A_STRIDE * A_PITCH, A_CELLS, a_ahead[slot][i], LOW_SCALE);
 }
 
 // A round is DEPTH stages. These give the k of a team's step, less that of the round and of the team.
@@ -63,40 +67,52 @@ int team_start() { return round_k + team_k * STEPS * FK; }
 #if MATRIX
 Address b_columns[COLS];
 
-Address b_address(int col, int step) {
-  return at(at(b_columns[col], team_start(), FRAGMENT_BYTES / FK), k_of(step) + step % TAPS * K, FRAGMENT_BYTES / FK);
+// `part` counts the planes of each column.
+Address b_address(int part, int step) {
+  Address from = at(at(b_columns[part / PLANES], team_start(), PACKED_BYTES / FK), k_of(step) + step % TAPS * K, PACKED_BYTES / FK);
+#if PLANES == 2
+  from = at(from, part % PLANES, FRAGMENT_BYTES);
+#endif
+  return from;
 }
 
 void fetch_b(int slot, int step) {
-  UNROLL for (int col = 0; col < COLS; col++) {
-    Address from = b_address(col, step);
+  UNROLL for (int part = 0; part < COLS * PLANES; part++) {
+    Address from = b_address(part, step);
     bool inside = RAGGED_K == 0 || team_start() + k_of(step) < K;
-    UNROLL for (int w = 0; w < SHARE_WORDS; w += SHARE_WORDS % 4 == 0 ? 4 : 1) {
-      uvec4 words = !inside ? uvec4(0) : SHARE_WORDS % 4 == 0 ? load128(at(from, w, 4)) : uvec4(load32(at(from, w, 4)));
-      UNROLL for (int i = 0; i < (SHARE_WORDS % 4 == 0 ? 4 : 1); i++) b_ahead[slot][col].words[w + i] = words[i];
-    }
+    UNROLL for (int i = 0; i < SHARE_VECTORS; i++)
+      b_ahead[slot][part].words[i] = !inside ? uvec4(0) : SHARE_WORDS >= 4 ? load128(at(from, i, 16)) : SHARE_WORDS == 2 ? load64(from).xyxy : uvec4(load32(from));
   }
 }
 
 void multiply(int slot, int step, int a_start) {
-  Right b[COLS];
-  UNROLL for (int col = 0; col < COLS; col++) {
-    if (IN_SHARES(b[col])) {
+  Right b[COLS * PLANES];
+  UNROLL for (int part = 0; part < COLS * PLANES; part++) {
+    if (IN_SHARES(b[part])) {
       UNROLL for (int w = 0; w < SHARE_WORDS; w++) {
-        f16vec2 pair = unpackFloat2x16(b_ahead[slot][col].words[w]);
-        b[col][2 * w] = pair.x;
-        b[col][2 * w + 1] = pair.y;
+        f16vec2 pair = unpackFloat2x16(b_ahead[slot][part].words[w / 4][w % 4]);
+        b[part][2 * w] = pair.x;
+        b[part][2 * w + 1] = pair.y;
       }
     } else if (team_start() + k_of(step) < K) {
-      coopMatLoad(b[col], Packed(b_address(col, step)).v, 0, FK / 8, BY_COLUMNS);
+      coopMatLoad(b[part], Packed(b_address(part, step)).v, 0, FK / 8, BY_COLUMNS);
     } else {
-      b[col] = Right(0.0);
+      b[part] = Right(0.0);
     }
   }
+#if PLANES == 2
+  Right small[COLS];
+  UNROLL for (int col = 0; col < COLS; col++) small[col] = b[2 * col] * float16_t(1.0 / LOW_SCALE);
+#endif
   UNROLL for (int row = 0; row < ROWS; row++) {
     Left a;
     coopMatLoad(a, cells, a_start + row * TEAMS_M * FM * A_PITCH, A_PITCH, BY_ROWS);
-    UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = coopMatMulAdd(a, b[col], sums[row][col]);
+    UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = coopMatMulAdd(a, b[col * PLANES], sums[row][col]);
+#if PLANES == 2
+    UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = coopMatMulAdd(a, b[2 * col + 1], sums[row][col]);
+    coopMatLoad(a, cells, a_start + row * TEAMS_M * FM * A_PITCH + A_CELLS, A_PITCH, BY_ROWS);
+    UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = coopMatMulAdd(a, small[col], sums[row][col]);
+#endif
   }
 }
 
@@ -145,14 +161,28 @@ void start_stage(int slot) {
     if (slot * STAGE_STEPS + step < RING) fetch_b(slot * STAGE_STEPS + step, slot * STAGE_STEPS + step);
 }
 
+// Matrix units round their sums towards zero. Over a long k that would show in fp32, so each round starts afresh.
+#if PLANES == 2
+Sum earlier[ROWS][COLS];
+#define EACH_SUM(statement) UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int col = 0; col < COLS; col++) statement
+#else
+#define EACH_SUM(statement)
+#endif
+
 // The last round is a copy without the loads for the next. A condition in their place costs more than the code does.
 void accumulate() {
   buffer_start = 0;
   TIMES(DEPTH, start_stage)
+  EACH_SUM(earlier[row][col] = Sum(0.0));
   more = true;
-  LOOP for (int round = 1; round < STAGES / DEPTH; round++, round_k += DEPTH * BK) TIMES(DEPTH, run_stage)
+  LOOP for (int round = 1; round < STAGES / DEPTH; round++, round_k += DEPTH * BK) {
+    TIMES(DEPTH, run_stage)
+    EACH_SUM(earlier[row][col] += sums[row][col]);
+    EACH_SUM(sums[row][col] = Sum(0.0));
+  }
   more = false;
   TIMES(DEPTH, run_stage)
+  EACH_SUM(sums[row][col] = (sums[row][col] + earlier[row][col]) * (1.0 / WEIGHT_SCALE));
 }
 
 // The epilogue's items are vectors. A thread has ITEMS in each pass, each ITEM_STRIDE rows below the one before.
@@ -190,13 +220,17 @@ void finish(int part) {
       }
     UNROLL for (int item = 0; item < ITEMS; item++) {
       int m = first_m + pass * PASS_M + item_row(item);
-      if (((item + 1) * ITEM_STRIDE <= PASS_M || item_row(item) < PASS_M) && (RAGGED_M == 0 || m < M) && (RAGGED_N == 0 || n < N))
+      if (((item + 1) * ITEM_STRIDE <= PASS_M || item_row(item) < PASS_M) && (RAGGED_M == 0 || m < M) && (RAGGED_N == 0 || n < N)) {
+#if PLANES == 2
+        watch_range(totals[item][0], totals[item][1], n + VECTOR <= N);
+#endif
         store(item, part, batch, m, n, totals[item]);
+      }
     }
   }
 }
 
-void main() {
+void work() {
   if (spare_group()) return;
   // Tiles go down bands of BAND rows, so that those that run together share operands in the cache.
   int tile = remainder(group_index(), TILES_M * TILES_N), rest = quotient(group_index(), TILES_M * TILES_N);
@@ -220,8 +254,8 @@ void main() {
     if (RAGGED_N != 0) fragment = min(fragment, N_FRAGMENTS - 1);
     Right sample_;
     Address start = at(PACKED, IN_SHARES(sample_) ? int(gl_SubgroupInvocationID) : 0, SHARE_WORDS * 4);
-    b_columns[col] = RAGGED_N != 0 || col == 0 ? at(start, (batch * N_FRAGMENTS + fragment) * K_FRAGMENTS, FRAGMENT_BYTES)
-                                               : at(b_columns[0], col * TEAMS_N * K_FRAGMENTS, FRAGMENT_BYTES);
+    b_columns[col] = RAGGED_N != 0 || col == 0 ? at(start, (batch * N_FRAGMENTS + fragment) * K_FRAGMENTS, PACKED_BYTES)
+                                               : at(b_columns[0], col * TEAMS_N * K_FRAGMENTS, PACKED_BYTES);
   }
 #endif
   UNROLL for (int row = 0; row < ROWS; row++)

@@ -5,11 +5,11 @@
 
 struct Share { Quad rows[4]; };
 Share load_b(int batch, int k, int n); // zero beyond K and N
-#define Cell Quad
-Cell load_a(int batch, int m, int k); // zero beyond K
+#define Loaded Quad
+Loaded load_a(int batch, int m, int k); // zero beyond K
 void store(int item, int part, int batch, int m, int n, Quad sums[1]);
 
-void main() {
+void work() {
   if (spare_group()) return;
   int tile = remainder(group_index(), TILES_M * TILES_N), rest = quotient(group_index(), TILES_M * TILES_N);
   int part = remainder(rest, SPLIT), batch = quotient(rest, SPLIT);

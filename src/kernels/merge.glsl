@@ -7,7 +7,7 @@
 #define MERGED_RUN SIZE_4 // positions that are kept of it
 #define MERGED_ROW SIZE_5
 
-void main() {
+void work() {
   int item = item_index();
   if (item < 0) return;
   int row = quotient(item, ROW), merged = quotient(remainder(item, ROW), RUN * WAYS);

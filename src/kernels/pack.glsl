@@ -1,13 +1,13 @@
 // Packs the right operand of a product for matmul.glsl: a subgroup for each fragment, in the order [batch, n, k].
 
 // Eight elements from (k, n) on, along k if ALONG_K and else along n; zero outside the matrix.
-uvec4 load_b(int batch, int k, int n);
+Eight load_b(int batch, int k, int n);
 
 const int TEAMS = THREADS / SUBGROUP, CELLS = FK * FN / 8, PITCH = (ALONG_K != 0 ? FK : FN) / 8;
-shared uvec4 cells[TEAMS * CELLS];
+shared uvec4 cells[TEAMS * PLANES * CELLS];
 
-void main() {
-  int lane = int(gl_SubgroupInvocationID), mine = int(gl_SubgroupID) * CELLS;
+void work() {
+  int lane = int(gl_SubgroupInvocationID), mine = int(gl_SubgroupID) * PLANES * CELLS;
   int index = group_index() * TEAMS + int(gl_SubgroupID);
   if (index >= FRAGMENTS) return;
   // Neighbouring subgroups read neighbouring memory.
@@ -16,16 +16,22 @@ void main() {
   int k = ALONG_K != 0 ? i : o, n = ALONG_K != 0 ? o : i;
   for (int cell = lane; cell < CELLS; cell += SUBGROUP) {
     int line = cell / PITCH, along = cell % PITCH * 8;
-    cells[mine + cell] = load_b(batch, k * FK + (ALONG_K != 0 ? along : line), n * FN + (ALONG_K != 0 ? line : along));
+    Eight b = load_b(batch, k * FK + (ALONG_K != 0 ? along : line), n * FN + (ALONG_K != 0 ? line : along));
+#if PLANES == 2
+    b *= WEIGHT_SCALE;
+#endif
+    PUT(mine + cell, CELLS, b, 1.0);
   }
   subgroup_sync();
-  Right fragment;
-  coopMatLoad(fragment, cells, mine, PITCH, ALONG_K != 0 ? BY_COLUMNS : BY_ROWS);
-  Address to = at(PACKED, (batch * N_FRAGMENTS + n) * K_FRAGMENTS + k, FRAGMENT_BYTES);
-  if (IN_SHARES(fragment)) {
-    UNROLL for (int w = 0; w < SHARE_WORDS; w++)
-      store32(at(to, lane * SHARE_WORDS + w, 4), packFloat2x16(f16vec2(fragment[2 * w], fragment[2 * w + 1])));
-  } else {
-    coopMatStore(fragment, Packed(to).v, 0, FK / 8, BY_COLUMNS);
+  UNROLL for (int plane = 0; plane < PLANES; plane++) {
+    Right fragment;
+    coopMatLoad(fragment, cells, mine + plane * CELLS, PITCH, ALONG_K != 0 ? BY_COLUMNS : BY_ROWS);
+    Address to = at(PACKED, ((batch * N_FRAGMENTS + n) * K_FRAGMENTS + k) * PLANES + plane, FRAGMENT_BYTES);
+    if (IN_SHARES(fragment)) {
+      UNROLL for (int w = 0; w < SHARE_WORDS; w++)
+        store32(at(to, lane * SHARE_WORDS + w, 4), packFloat2x16(f16vec2(fragment[2 * w], fragment[2 * w + 1])));
+    } else {
+      coopMatStore(fragment, Packed(to).v, 0, FK / 8, BY_COLUMNS);
+    }
   }
 }

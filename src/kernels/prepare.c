@@ -5,14 +5,20 @@
 
 enum { FEW_ROWS = 8, MAX_LOOKAHEAD = 6, MAX_TAPS = 7, MAX_HALO = 32, PROBES = 4 };
 
+static bool has_half_operands(const Node *node, const Target *target) {
+  return (node->input[0]->type == INGOT_FLOAT16 && type_is_float(node->type)) ||
+         (node->type == INGOT_FLOAT32 && target->fp16 && node->loose);
+}
+
 static bool suits_matrix_units(const Node *node, const Target *target) {
   const Product *p = &node->u.product;
-  bool half = node->type == INGOT_FLOAT16 || (node->type == INGOT_FLOAT32 && target->fp16 && node->loose);
+  if (!target->fragment.m || target_is_scalar(target) || p->k < 8) return false;
   /* Packing an operand in every run pays only if enough rows use it. */
   const Node *b = node->input[1]->node;
-  bool packed_once = b->constant && !b->bulky;
-  return half && target->fragment.m && !target_is_scalar(target) && p->k >= 8 &&
-         (packed_once || (p->m > FEW_ROWS && p->n > FEW_ROWS));
+  bool packed_once = b->constant && !b->bulky, ample = p->m > FEW_ROWS && p->n > FEW_ROWS;
+  if (has_half_operands(node, target)) return packed_once || ample;
+  /* Planes need the scale of each column ahead of the run. */
+  return target->planes && node->type == INGOT_FLOAT32 && b->constant && ample;
 }
 
 /* Whether the result goes by elementwise steps into a reduction of its rows, as into a normalisation. */
@@ -57,6 +63,7 @@ static Problem describe(const Node *node, const Target *target) {
   problem.k = target->generic && !p->fixed ? size_class(p->k) : p->k;
   problem.element_bytes = MAX(ingot_type_bits(node->type) / 8, 4);
   problem.matrix = suits_matrix_units(node, target);
+  problem.planes = problem.matrix && !has_half_operands(node, target);
   problem.sum_is_free = feeds_row_program(node, p->n, 0);
   problem.gathered = node->input[0]->windowed && tensor_count(node->input[0]) > node->input[0]->node->count;
   problem.known_k = p->fixed || !target->generic;
@@ -69,13 +76,36 @@ static Problem describe(const Node *node, const Target *target) {
   return problem;
 }
 
-static Value packed(Graph *g, const Node *product, Value b, const Target *target) {
+static Value packed(Graph *g, const Node *product, Value b, bool planes, const Target *target) {
   const Product *p = &product->u.product;
   Node node = {.kind = NODE_PACK, .type = INGOT_FLOAT16, .keep = true, .input_count = 1, .input = &b};
-  node.shape = *SHAPE(p->batch, round_up(p->n, target->fragment.n), round_up(p->k, target->fragment.k));
+  node.shape = *SHAPE(p->batch, round_up(p->n, target->fragment.n), round_up(p->k, target->fragment.k), 1 + planes);
   node.count = shape_count(&node.shape);
   node.u.product = (Product){.batch = p->batch, .n = p->n, .k = p->k, .batch_rank = p->batch_rank, .fixed = p->fixed};
+  node.u.product.tiling.planes = planes;
   return tensor_over(g, graph_add(g, &node), &node.shape, NULL);
+}
+
+/* Divides each column of the weights by the power of two next below its largest magnitude, and gives those powers. */
+static Value normalize_columns(Graph *g, Value *b, int batch_rank) {
+  enum { EXPONENT = 0x7f800000, LEAST = 0x00800000, ONE = 0x3f800000 };
+  unsigned axes = (1u << ((*b)->shape.rank - 1)) - (1u << batch_rank);
+  Value bits = graph_binary(g, OP_AND, graph_bitcast(g, *b, INGOT_INT32), graph_integer(g, INGOT_INT32, EXPONENT));
+  bits = graph_binary(g, OP_MAX, graph_reduce(g, OP_MAX, bits, axes), graph_integer(g, INGOT_INT32, LEAST));
+  bits = graph_binary(g, OP_MIN, bits, graph_integer(g, INGOT_INT32, 2 * ONE - LEAST));
+  Value powers = graph_copy(g, graph_bitcast(g, bits, INGOT_FLOAT32), NULL, true);
+  Value inverses = graph_binary(g, OP_SUB, graph_integer(g, INGOT_INT32, 2 * (int64_t)ONE), graph_bitcast(g, powers, INGOT_INT32));
+  *b = graph_binary(g, OP_MUL, *b, graph_bitcast(g, inverses, INGOT_FLOAT32));
+  return powers;
+}
+
+/* The product's result times `powers`, which has an entry for each batch and column. */
+static Node *scale_columns(Graph *g, Node *product, Value powers) {
+  const Product *p = &product->u.product;
+  bool rows_outermost = p->row_stride != p->n;
+  const Shape *shape = rows_outermost ? SHAPE(p->tiling.split * p->m, p->batch, 1, p->n) : SHAPE(p->tiling.split, p->batch, p->m, p->n);
+  Value inputs[] = {tensor_over(g, product, shape, NULL), graph_expand(g, graph_reshape(g, powers, SHAPE(p->batch, 1, p->n)), shape)};
+  return graph_add(g, &(Node){NODE_MAP, OP_MUL, product->type, *shape, product->count, 2, inputs});
 }
 
 /* A copy of the weights that threads can read a vector at a time, unless they are stored so already. */
@@ -97,6 +127,7 @@ static void prepare(Graph *g, Node *node, Tiling tiling, const Target *target) {
   Product *p = &product.u.product;
   *p = node->u.product;
   p->tiling = tiling;
+  Value powers = tiling.planes ? normalize_columns(g, &inputs[1], p->batch_rank) : NULL;
   if (tiling.taps > 1) {
     int axis = sliding_axis(node, target, &tiling.dilation), last = p->batch_rank + p->m_rank - 1;
     Tensor a = *inputs[0];
@@ -106,18 +137,19 @@ static void prepare(Graph *g, Node *node, Tiling tiling, const Target *target) {
     inputs[0] = tensor_drop(g, &a, axis, axis + 1);
     inputs[1] = graph_move_axis(g, inputs[1], axis - p->m_rank, p->batch_rank);
   }
-  inputs[1] = tiling.matrix ? packed(g, node, inputs[1], target) : laid_out(g, node, target);
-  if (tiling.split == 1) {
+  inputs[1] = tiling.matrix ? packed(g, node, inputs[1], tiling.planes, target) : laid_out(g, node, target);
+  if (tiling.split == 1 && !powers) {
     graph_replace(g, node, &product);
     return;
   }
   if (ingot_type_bits(node->type) < 32) product.type = INGOT_FLOAT32;
   product.count = node->count * tiling.split;
   product.loose = node->loose;
-  Value parts = tensor_over(g, graph_add(g, &product), SHAPE(tiling.split, node->count), NULL);
-  graph_replace(
-      g, node,
-      &(Node){.kind = NODE_FOLD, .op = OP_ADD, .shape = parts->shape, .u.axes = 1, .input_count = 1, .input = &parts});
+  Node *sums = graph_add(g, &product);
+  if (powers) sums = scale_columns(g, sums, powers);
+  Value parts = tensor_over(g, sums, SHAPE(tiling.split, node->count), NULL);
+  Node total = {.kind = NODE_FOLD, .op = OP_ADD, .shape = parts->shape, .u.axes = 1, .input_count = 1, .input = &parts};
+  graph_replace(g, node, tiling.split == 1 ? sums : &total);
 }
 
 static Tiling find_tiling(const Problem *problem, const Target *target, TilingCache *cache) {
@@ -132,7 +164,10 @@ static Tiling find_tiling(const Problem *problem, const Target *target, TilingCa
 void kernel_prepare_products(Schedule *s, const Target *target, TilingCache *cache) {
   for (size_t i = 0; i < s->nodes.count; i++) {
     Node *node = s->nodes.at[i];
-    if (node->kind != NODE_MATMUL || node_is_given(node) || node->u.product.tiling.split) continue;
+    if (node_is_given(node)) continue;
+    int64_t span = node->kind == NODE_ATTENTION ? attention_span(node, target) : 0;
+    if (span) graph_split_attention(s->g, node, span);
+    if (node->kind != NODE_MATMUL || node->u.product.tiling.split) continue;
     Problem problem = describe(node, target);
     prepare(s->g, node, find_tiling(&problem, target, cache), target);
   }

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { MAX_THREADS = 256, MAX_HELD = 64, MAX_PRELOADS = 8, THREADS_PER_UNIT = 512 };
+enum { MAX_THREADS = 256, MAX_HELD = 64, MAX_PRELOADS = 8, LOOP_STEPS = 4, SHORT_PROGRAM = 40, THREADS_PER_UNIT = 512 };
 
 typedef struct Rows {
   Tensor kept, reduced;  /* the two parts of the domain, with the strides of its flat index */
@@ -12,16 +12,20 @@ typedef struct Rows {
   bool across;           /* a vector holds one element of several rows, and not several of one */
   int lanes, sharers, threads;
   int passes; /* vectors that a thread holds in registers; 0 if it loops */
+  int steps;  /* the passes, or else the vectors of each trip, whose loads wait together */
   Index row;
   const char *limit;
 } Rows;
 
-/* A weight as long as the row, such as a normalisation's scale, shows that no input shape changes that length. */
+/* A weight as long as the row, such as a normalisation's scale, or with a whole number of rows for each row, such as a
+ * product's, shows that no input shape changes that length. */
 static bool length_is_fixed(const Emitter *e, int64_t length) {
   bool fixed = !e->target->generic;
-  for (size_t i = 0; i < e->survey->reads.count; i++)
-    fixed |=
-        e->survey->reads.at[i]->steady && e->survey->reads.at[i]->constant && e->survey->reads.at[i]->count == length;
+  int64_t rows = e->group->reductions.at[0]->count;
+  for (size_t i = 0; i < e->survey->reads.count; i++) {
+    const Node *read = e->survey->reads.at[i];
+    fixed |= read->steady && read->constant && (read->count == length || (!e->group->root->constant && read->count % (rows * length) == 0 && read->count <= 4 * rows * length));
+  }
   return fixed;
 }
 
@@ -72,6 +76,8 @@ static Rows find_rows(Emitter *e) {
   r.length = r.across ? length : length / r.lanes;
   bool fixed = length_is_fixed(e, length);
   choose_threads(e, &r, fixed);
+  bool long_loop = r.length > 2 * (int64_t)r.sharers && e->survey->computed.count <= SHORT_PROGRAM && !target_is_scalar(e->target);
+  r.steps = r.passes ? r.passes : long_loop ? LOOP_STEPS : 1;
   r.limit = emit_size(e, r.length, fixed);
   return r;
 }
@@ -96,16 +102,16 @@ typedef struct Pass {
   Guard inside;
 } Pass;
 
-/* Step `step` of a thread's walk along its row: one of the passes that it holds, or else the body of a loop. */
+/* Step `step` of a thread's walk along its row: one of the passes that it holds, or else a part of a loop's body. */
 static Pass begin_pass(Emitter *e, const Rows *r, const Pass *held, int step) {
   if (r->passes) return held[step];
   Pass pass;
-  emit_open(e, "for (int column = sharer; column < %s; column += SHARERS)", r->limit);
-  pass.lanes = column_lanes(e, r, "column", false, &pass.inside);
+  if (!step) emit_open(e, "for (int column = sharer; column < %s; column += %d * SHARERS)", r->limit, r->steps);
+  pass.lanes = column_lanes(e, r, emit_let(e, "int", "column + %d * SHARERS", step), step > 0, &pass.inside);
   return pass;
 }
 
-static void end_pass(Emitter *e, const Rows *r) {
+static void end_passes(Emitter *e, const Rows *r) {
   if (!r->passes) emit_close(e);
 }
 
@@ -117,14 +123,14 @@ static void reduce(Emitter *e, const Rows *r, const Pass *held, Node *node, int 
   Reg *totals = NEW(e->arena, Reg, (size_t)r->lanes);
   for (int lane = 0; lane < r->lanes; lane++)
     totals[lane].text = emit_text(e, "total%d[%d]", number, r->across ? lane : 0);
-  for (int step = 0; step < MAX(r->passes, 1); step++) {
+  for (int step = 0; step < r->steps; step++) {
     Pass pass = begin_pass(e, r, held, step);
     const Reg *values = emit_input(e, node->input[0], pass.lanes);
     for (int lane = 0; lane < r->lanes; lane++)
       emit_line(e, "  if (%s) %s = reduce%d(%s, %s);", pass.inside ? pass.inside : "true", totals[lane].text, number,
                 totals[lane].text, values[lane].text);
-    end_pass(e, r);
   }
+  end_passes(e, r);
   emit_line(e, "  combine%d(total%d);", number, number);
   for (int lane = 0; type_is_integer(node->type) && lane < r->lanes; lane++)
     totals[lane].text = emit_op(e, OP_OR, node->type, totals[lane].text, totals[lane].text);
@@ -141,14 +147,14 @@ static void store(Emitter *e, const Rows *r, const Pass *held, Node *node) {
     emit_store(e, node, &lanes, values);
     return;
   }
-  for (int step = 0; step < MAX(r->passes, 1); step++) {
+  for (int step = 0; step < r->steps; step++) {
     Pass pass = begin_pass(e, r, held, step);
     const Reg *values = emit_value(e, node, pass.lanes);
     Lanes *lanes = lanes_copy(e, pass.lanes);
     for (int lane = 0; lane < lanes->count; lane++) lanes->guard[lane] = guard_both(e, "inside", pass.inside);
     emit_store(e, node, lanes, values);
-    end_pass(e, r);
   }
+  end_passes(e, r);
 }
 
 /* Issues the loads behind `node` now, and not after the barriers of the reductions. */

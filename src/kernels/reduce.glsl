@@ -38,7 +38,7 @@ int sharer_index() { return thread_index(); }
 #define op_add(a, b) ((a) + (b))
 #define op_mul(a, b) ((a) * (b))
 
-void main() {
+void work() {
   if (spare_group()) return;
   const int ROWS_PER_GROUP = THREADS / SHARERS;
   int id = sharer_index();

@@ -1,5 +1,5 @@
 // Running sums or products over [any, SIZE_0, SIZE_1], along the middle axis, with a thread for each.
-void main() {
+void work() {
   int item = item_index();
   if (item < 0) return;
   int at = quotient(item, SIZE_1) * SIZE_0 * SIZE_1 + remainder(item, SIZE_1);

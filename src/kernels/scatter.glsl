@@ -16,7 +16,7 @@ int updates_before(int row) {
   return low;
 }
 
-void main() {
+void work() {
   int item = item_index();
   if (item < 0) return;
   int row = quotient(item, WIDTH), column = remainder(item, WIDTH);

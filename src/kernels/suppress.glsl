@@ -34,7 +34,7 @@ int next_alive(int from, int end) {
   return end;
 }
 
-void main() {
+void work() {
   if (spare_group()) return;
   int base = group_index() * BOXES, words = (BOXES + 31) / 32;
   for (int word = thread_index(); word < words; word += THREADS) {

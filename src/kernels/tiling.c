@@ -5,8 +5,8 @@
 
 /* Old software drivers cut a thread's loops short, so a longer sum is split. */
 enum { LONGEST_SUM = 1 << 16 };
-/* A round of more steps takes a driver seconds to compile. */
-enum { MOST_STEPS = 18 };
+/* A round of more steps takes a driver seconds to compile, and at 18 NVIDIA's can run eight times slower. */
+enum { MOST_STEPS = 12 };
 enum { WIDEST_TILE = 256, LONG_SUM = 2048 };
 
 static ingot_matrix_shape fragment_of(bool matrix, const Target *target) {
@@ -23,7 +23,7 @@ Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *targe
   tile.stages = round_up(ceil_div(ceil_div(k, tile.k), t->split), t->depth);
   tile.sum_padding = t->matrix ? 2 : 0;
   int room = shared_bytes(target) / cell_bytes, vector = t->matrix ? 8 : 4;
-  int a_cells = (tile.m + (t->taps - 1) * t->dilation) * (tile.k / vector + 1);
+  int a_cells = (tile.m + (t->taps - 1) * t->dilation) * ((1 + t->planes) * tile.k / vector + 1);
   int row_cells = t->teams_k * t->teams_m * (int)f.m * (tile.n / 4 + tile.sum_padding);
   tile.buffers = tile.stages > 1 && 2 * a_cells <= room && t->thrift < 2 ? 2 : 1;
   int wanted = MAX(tile.buffers * a_cells, t->thrift ? 0 : room / 2), most_items = t->matrix ? 4 : 8;
@@ -107,6 +107,8 @@ static const Costs matrix_costs = {.registers = 15.9,
                                    .dispatch = 5000,
                                    .alone = 0.396};
 
+static const Costs planes_costs = {.registers = 29.9, .shared = 0.963, .flops = 1310, .far_bytes = 85.8, .near_bytes = 201, .staging = 2.89, .gathering = 1.32, .row_bytes = 19, .result = 0.0692, .partial = 0.067, .split = 0.106, .start = 617, .latency = 433, .barrier = 353, .product = 32.5, .load = 4.02, .pass = 170, .item = 132, .ring = 2.6, .code = 34, .dispatch = 6500, .alone = 0.486};
+
 enum { REGISTER_FILE = 65536, THREAD_REGISTERS = 255, UNIT_THREADS = 2048 };
 
 static double cube(double x) { return x * x * x; }
@@ -118,12 +120,12 @@ static int64_t tile_count(const Problem *p, const Tiling *t, const Tile *tile) {
 /* A unit is bound either by the work of all its workgroups, or by the waits of those that cannot be resident together.
  */
 static double estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
-  const Costs *c = t->matrix ? &matrix_costs : &plain_costs;
+  const Costs *c = t->planes ? &planes_costs : t->matrix ? &matrix_costs : &plain_costs;
   ingot_matrix_shape f = fragment_of(t->matrix, target);
-  double lanes = t->matrix ? target->device->subgroup_size : 1, bytes = t->matrix ? 2 : p->element_bytes;
+  double lanes = t->matrix ? target->device->subgroup_size : 1, bytes = t->matrix && !t->planes ? 2 : p->element_bytes;
   double stages = (double)tile->stages, steps = t->steps * t->taps, products = steps * t->rows * t->cols;
   double a_rows = tile->m + (t->taps - 1) * t->dilation, a_loads = ceil(a_rows * tile->k * bytes / 16 / tile->threads);
-  double registers = (t->rows * t->cols * 4.0 * f.m * f.n + (t->ring * t->cols * f.n + f.m) * f.k * bytes) / lanes / 4 +
+  double registers = (t->rows * t->cols * (t->planes ? 8.0 : 4.0) * f.m * f.n + (t->ring * t->cols * f.n + f.m) * f.k * bytes) / lanes / 4 +
                      a_loads * (4 * t->depth + 2 + p->gathered) + c->registers;
   if (registers > THREAD_REGISTERS || registers * tile->threads > REGISTER_FILE) return INFINITY;
   double resident = fmin(REGISTER_FILE / (registers * tile->threads), fmin((double)UNIT_THREADS / tile->threads, 32));
@@ -200,7 +202,7 @@ static void vary_stages(Search *s, Tiling t) {
   const Problem *p = s->p;
   int depth_k = t.teams_k * (int)fragment_of(t.matrix, s->target).k, deepest = t.matrix && p->known_k ? 3 : 1;
   /* A software device takes minutes to compile a large tile. */
-  int most_products = s->target->device->kind == INGOT_DEVICE_SOFTWARE ? 4 : INT32_MAX;
+  int most_products = s->target->device->kind == INGOT_DEVICE_SOFTWARE ? (t.planes ? 2 : 4) : INT32_MAX;
   for (t.taps = 1; t.taps <= p->taps; t.taps += MAX(p->taps - 1, 1))
     for (t.steps = 1; t.steps <= 4 && (t.steps == 1 || t.steps / 2 * (int64_t)depth_k < p->k / t.taps); t.steps *= 2)
       for (t.depth = 1; t.depth <= deepest && (t.depth - 1) * t.steps * (int64_t)depth_k < p->k / t.taps; t.depth++) {
@@ -227,7 +229,7 @@ Tiling tiling_choose(const Problem *p, const Target *target) {
   ingot_matrix_shape f = fragment_of(p->matrix, target);
   int lanes = p->matrix ? (int)target->device->subgroup_size : 1;
   int least = target->device->kind == INGOT_DEVICE_SOFTWARE ? 1 : 64 / lanes;
-  Tiling t = {.matrix = p->matrix, .dilation = p->dilation};
+  Tiling t = {.matrix = p->matrix, .planes = p->planes, .dilation = p->dilation};
   for (t.rows = 1; t.rows <= 8; t.rows += t.rows < 4 ? 1 : t.rows)
     for (t.cols = 1; t.cols <= (p->matrix ? 4 : 2); t.cols *= 2) {
       int most = !p->matrix ? 256 : t.rows * t.cols <= 4 ? 16 : 8;

@@ -21,12 +21,15 @@ typedef struct Problem {
   int64_t taps_m; /* m, if the left operand is read once for all `taps` of a window */
   int taps, dilation;
   int element_bytes; /* in registers */
-  bool matrix;
+  bool matrix, planes;
   bool sum_is_free; /* a kernel follows anyway that can add partial sums */
   bool gathered;    /* the left operand is read through windows */
   bool known_k;     /* no other shape will change it */
 } Problem;
 
 Tiling tiling_choose(const Problem *problem, const Target *target);
+
+/* The keys for each workgroup of an attention with too few queries to fill the device, or 0 for all. */
+int64_t attention_span(const Node *node, const Target *target);
 
 #endif

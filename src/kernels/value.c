@@ -77,7 +77,9 @@ bool pairs_can_compute(const Node *node) {
 
 static const char *rounded(Emitter *e, ingot_type type, const char *value) {
   if (ingot_type_bits(type) >= 32 || type == INGOT_BOOL) return value;
-  return emit_let(e, type_register(e, type), "%s", emit_decode(e, type, emit_encode(e, type, value)));
+  const char *bits = emit_encode(e, type, value);
+  if (type == INGOT_FLOAT16) bits = emit_text(e, "opaque(%s)", bits);
+  return emit_let(e, type_register(e, type), "%s", emit_decode(e, type, bits));
 }
 
 static const char *apply(Emitter *e, const char *text, ingot_type type, const char *a, const char *b) {
@@ -141,7 +143,7 @@ static void compute_map(Emitter *e, const Node *node, const Lanes *lanes, Reg *v
     if (node->op == OP_COPY || (node->op == OP_CAST && exact))
       *value = *a;
     else if (node->op == OP_CAST)
-      value->text = cast(e, from, node->type, a->text);
+      *value = (Reg){cast(e, from, node->type, a->text), .unrounded = from == INGOT_FLOAT32 && node->type == INGOT_FLOAT16 ? a->text : NULL};
     else if (node->op == OP_BITCAST)
       value->text = emit_let(e, result, "%s", emit_decode(e, node->type, emit_encode(e, from, a->text)));
     else if (node->op == OP_WRAP_INDEX)
@@ -311,6 +313,12 @@ Reg *emit_anchored(Emitter *e, const Lanes *lanes, const char *name) {
   return emit_value(e, e->group->root, lanes);
 }
 
+void emit_results(Emitter *e, const Lanes *lanes) {
+  const NodeList *stores = &e->group->stores;
+  for (size_t i = 0; i < stores->count; i++) emit_store(e, stores->at[i], lanes, emit_value(e, stores->at[i], lanes));
+}
+
 void emit_epilogue(Emitter *e, const Lanes *lanes, const char *name) {
-  emit_store(e, e->group->root, lanes, emit_anchored(e, lanes, name));
+  emit_anchored(e, lanes, name);
+  emit_results(e, lanes);
 }

@@ -44,7 +44,7 @@ static Entry *build_entry(Lowering *l, NodeList outputs) {
   return run->unfinished;
 }
 
-static Entry *keep_entry(Run *run, uint64_t key) {
+Entry *run_keep_plan(Run *run, uint64_t key) {
   Entry *entry = run->unfinished;
   run->unfinished = NULL;
   entry->key = key;
@@ -58,7 +58,7 @@ static Task segment_task(Lowering *l, NodeList outputs) {
   Entry *entry = find_entry(l->run->model, key);
   if (!entry) {
     build_entry(l, outputs);
-    entry = keep_entry(l->run, key);
+    entry = run_keep_plan(l->run, key);
   }
   return (Task){&entry->plan, listing.slots.at};
 }
@@ -113,7 +113,7 @@ static const void *keyed_data(const ingot_tensor *input) {
   return tensor_on_host(input) && ingot_tensor_bytes(input) <= KEYED_INPUT_BYTES ? input->data : NULL;
 }
 
-static uint64_t run_key(const Run *run) {
+uint64_t run_key(const Run *run) {
   const ingot_model_info *info = onnx_info(run->model->onnx);
   uint64_t key = 0;
   for (size_t port = 0; port < info->input_count + info->default_count; port++) {
@@ -209,7 +209,10 @@ static Task lower(Run *run, double *waited) {
   l.state.generic = shapes_will_change(run);
   l.state.fp16 = model->precision == INGOT_PRECISION_FP16;
   l.state.plain = model->plain;
-  l.state.max_loop_steps = ingot_device_describe(model->runtime.device)->max_loop_steps;
+  l.state.full_range = model->full_range;
+  const ingot_device_info *device = ingot_device_describe(model->runtime.device);
+  l.state.max_loop_steps = device->max_loop_steps;
+  l.state.has_link = !device->unified_memory;
   OnnxValue *values = NEW(run->arena, OnnxValue, run->output_count);
   onnx_lower(model->onnx, &l.graph, lower_inputs(&l), run->wanted, run->output_count, values);
   l.state.generic |= shapes_will_change(run);
@@ -228,20 +231,21 @@ static Task lower(Run *run, double *waited) {
 
 void run_plan_ahead(Run *run) { lower(run, &(double){0}); }
 
-void run_keep_plan(Run *run) { keep_entry(run, run_key(run)); }
-
 Task run_find_task(Run *run) {
   ingot_model *model = run->model;
-  const Entry *guess = ahead_finish(model) ? model->entries[0] : NULL;
-  Entry *entry = find_entry(model, run_key(run));
-  bool is_new = !entry || entry == guess;
+  uint64_t key = run_key(run);
+  bool guessed = ahead_take(&model->ahead, key);
+  Entry *entry = find_entry(model, key);
+  bool is_new = !entry || guessed;
   if (!entry) {
+    ahead_finish(&model->ahead);
     double waited, start = clock_seconds() - model->runtime.compile_seconds;
     Task task = lower(run, &waited);
     model->stats.plan_seconds = clock_seconds() - model->runtime.compile_seconds - start - waited;
     if (task.plan) return task;
-    entry = keep_entry(run, run_key(run));
+    entry = run_keep_plan(run, run_key(run));
   }
+  entry->plan.fleeting = guessed;
   if (is_new) ahead_start(run);
   return (Task){&entry->plan, entry->plan.slots.at, entry->results};
 }

@@ -29,6 +29,9 @@ typedef struct Entry {
 
 enum { CACHED_PLANS = 96 };
 
+/* Generous for any real model, and soon reached by a file that unrolls without end. */
+#define PLANNING_BYTES ((size_t)2 << 30)
+
 typedef struct Run {
   ingot_model *model;
   Arena *arena;
@@ -47,19 +50,28 @@ typedef struct Run {
   bool is_guess; /* has shapes and no data, and is only planned */
 } Run;
 
-typedef enum AheadState { AHEAD_IDLE, AHEAD_PLANNING, AHEAD_CLOSED } AheadState;
+typedef enum GuessState { GUESS_IDLE, GUESS_PLANNING, GUESS_CLOSED } GuessState;
 
-/* The planning of the run that is expected next. */
-typedef struct Ahead {
-  Shape *shapes; /* of the inputs, in the latest run with a new plan */
+/* A thread that plans a run which is expected to come. */
+typedef struct Guess {
   Arena arena;
   Run run;
+  uint64_t key;
   pthread_t thread;
-  bool has_thread, running;
+  bool has_thread;
   pthread_mutex_t lock; /* guards the rest */
   pthread_cond_t changed;
-  AheadState state;
+  GuessState state;
   ingot_status status;
+} Guess;
+
+enum { MAX_GUESSES = 4 };
+
+typedef struct Ahead {
+  Shape *shapes; /* of the inputs, in the latest run with a new plan */
+  Guess guesses[MAX_GUESSES];
+  Guess *started[MAX_GUESSES]; /* for the next run, the one after it, and so on */
+  size_t count, lateness;      /* of those started, and how many more than one are needed to keep up */
 } Ahead;
 
 struct ingot_model {
@@ -72,6 +84,7 @@ struct ingot_model {
   pthread_mutex_t lock; /* guards the rest */
   Runtime runtime;
   ingot_precision precision;
+  bool full_range; /* fp32 products keep off the matrix units */
   bool *input_was_read;         /* by lowering, so that plans depend on its values */
   Entry *entries[CACHED_PLANS]; /* the latest first */
   ingot_buffer *staged_inputs, *staged_outputs;
@@ -115,14 +128,16 @@ typedef struct Task {
 /* compile.c */
 Task run_find_task(Run *run);
 void run_task(Run *run, Task task);
+uint64_t run_key(const Run *run);
 void run_plan_ahead(Run *run); /* leaves the plan unfinished, for run_keep_plan */
-void run_keep_plan(Run *run);
+Entry *run_keep_plan(Run *run, uint64_t key);
 void entry_free(Entry *entry);
 
 /* ahead.c */
 void ahead_open(Ahead *ahead);
 void ahead_close(Ahead *ahead);
 void ahead_start(const Run *run);
-bool ahead_finish(ingot_model *model); /* says whether the cache gained a plan */
+bool ahead_take(Ahead *ahead, uint64_t key); /* puts the plan in the cache, if it was guessed */
+void ahead_finish(Ahead *ahead);               /* waits for all guesses */
 
 #endif

@@ -3,9 +3,6 @@
 
 #include <stdlib.h>
 
-/* Generous for any real model, and soon reached by a file that unrolls without end. */
-#define PLANNING_BYTES ((size_t)2 << 30)
-
 typedef struct Loading {
   ingot_model *model;
   ingot_device *device;
@@ -60,7 +57,7 @@ static ingot_status load_source(ingot_device *device, OnnxSource source, const i
   model->plain = options->plain;
   model->runtime.progress = options->progress;
   model->runtime.progress_user = options->progress_user;
-  model->scratch.limit = model->ahead.arena.limit = PLANNING_BYTES;
+  model->scratch.limit = PLANNING_BYTES;
   source.data_dir = options->data_dir;
   source.operators = options->operators;
   source.operator_count = options->operator_count;
@@ -85,7 +82,7 @@ ingot_status ingot_model_load_memory(ingot_device *device, const void *data, siz
 }
 
 static void forget_plans(ingot_model *model) {
-  ahead_finish(model);
+  ahead_finish(&model->ahead);
   for (int i = 0; i < CACHED_PLANS; i++) {
     entry_free(model->entries[i]);
     model->entries[i] = NULL;
@@ -123,13 +120,28 @@ static void run_body(void *context) {
 static ingot_status attempt(Run run) {
   ingot_model *model = run.model;
   model->stats = (ingot_run_stats){.precision = model->precision};
-  model->runtime.overflowed = false;
+  model->runtime.overflowed = model->runtime.out_of_range = false;
   ingot_status status = arena_try(run.arena, run_body, &run);
   for (size_t i = 0; status && i < run.started_outputs; i++) ingot_tensor_release(&run.outputs[i]);
   for (size_t i = 0; i < run.temporary.count; i++) ingot_buffer_release(run.temporary.at[i]);
   entry_free(run.unfinished);
   arena_reset(run.arena);
   return status;
+}
+
+/* Gives up the shortcut that the latest attempt's values did not fit, if there was one. */
+static bool widen_range(ingot_model *model) {
+  bool from_fp16 = model->runtime.overflowed && model->precision == INGOT_PRECISION_FP16;
+  if (!from_fp16 && (!model->runtime.out_of_range || model->full_range)) return false;
+  forget_plans(model);
+  if (from_fp16) {
+    log_message(INGOT_LOG_WARNING, "a value is too large for fp16, so the model runs at its own precision from now on");
+    model->precision = INGOT_PRECISION_MODEL;
+  } else {
+    log_message(INGOT_LOG_INFO, "a value is beyond the matrix units' range, so the model's fp32 products do without them from now on");
+    model->full_range = true;
+  }
+  return true;
 }
 
 static ingot_status run_model(Run run) {
@@ -141,12 +153,7 @@ static ingot_status run_model(Run run) {
   pthread_mutex_lock(&model->lock);
   model->runtime.cancel = false;
   ingot_status status = attempt(run);
-  if (status && model->runtime.overflowed && model->precision == INGOT_PRECISION_FP16) {
-    log_message(INGOT_LOG_WARNING, "a value is too large for fp16, so the model runs at its own precision from now on");
-    forget_plans(model);
-    model->precision = INGOT_PRECISION_MODEL;
-    status = attempt(run);
-  }
+  while (status && widen_range(model)) status = attempt(run);
   model->runtime.runs++;
   pthread_mutex_unlock(&model->lock);
   return status;

@@ -154,7 +154,10 @@ int activation_parameters(Call *c, const char *name);
 
 /* Products and windows */
 
-Value matmul(Call *c, Value a, Value b); /* takes vectors too */
+/* These take vectors too. */
+Value matmul(Call *c, Value a, Value b);
+Value matmul_steps(Call *c, Value a, Value b); /* as graph_integer_matmul */
+
 Value transposed_if(Call *c, Value x, const char *flag);
 double attention_scale(Call *c, int64_t width); /* the node's, or else 1 / sqrt(width) */
 
@@ -168,8 +171,8 @@ Ints taps_of(Value weights);
  * extends it. */
 Value convolve_transposed(Call *c, Value x, Value weights, const Window *window, int64_t groups);
 
-/* Conv, with the node's attributes and no bias. */
-Value convolve(Call *c, Value x, Value weights);
+/* graph_integer_conv, with the node's attributes. */
+Value convolve_steps(Call *c, Value x, Value weights);
 
 /* AveragePool, with the node's attributes. */
 Value average_pool(Call *c, Value x);

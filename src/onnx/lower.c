@@ -31,7 +31,7 @@ static void keep_slots(Graph *g, const Frame *frame, Slots slots) {
   for (size_t i = 0; i < slots.count; i++) {
     const OnnxValue *value = &frame->values[slots.at[i]];
     if (!frame->needed[slots.at[i]]) continue;
-    if (value->tensor) graph_keep(g, value->tensor);
+    if (value->tensor) graph_keep(g, value->steps ? value->steps : value->tensor);
     for (size_t item = 0; item < value->item_count; item++) graph_keep(g, value->items[item]);
   }
 }

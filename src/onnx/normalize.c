@@ -12,11 +12,10 @@ typedef struct Moments {
 /* (x - mean) / sqrt(variance + epsilon), widened. Without `centre`, the mean counts as zero. `moments` may be NULL. */
 static Value standardize(Call *c, Value x, unsigned axes, double epsilon, bool centre, Moments *moments) {
   x = widen(c, x);
-  Value mean = centre ? graph_mean(c->g, x, axes) : NULL;
-  if (mean) x = subtract(c, x, mean);
-  Value inverse = inverse_root(c, graph_mean(c->g, square(c, x), axes), epsilon);
+  Value mean = NULL, variance = centre ? graph_variance(c->g, x, axes, &mean) : graph_mean(c->g, square(c, x), axes);
+  Value inverse = inverse_root(c, variance, epsilon);
   if (moments) *moments = (Moments){mean, inverse};
-  return multiply(c, x, inverse);
+  return multiply(c, mean ? subtract(c, x, mean) : x, inverse);
 }
 
 static double epsilon_of(Call *c) { return attr_float(c, "epsilon", 1e-5f); }
@@ -34,8 +33,9 @@ static Value scale_and_shift_channels(Call *c, Value y) {
 static Value train_batch_normalization(Call *c, Value x) {
   unsigned axes = axes_between(0, rank_of(x)) & ~2u;
   double momentum = attr_float(c, "momentum", 0.9f);
-  Value mean = graph_mean(c->g, widen(c, x), axes), centred = subtract(c, widen(c, x), mean);
-  Value current[] = {mean, graph_mean(c->g, square(c, centred), axes)};
+  Value current[2];
+  current[1] = graph_variance(c->g, widen(c, x), axes, &current[0]);
+  Value centred = subtract(c, widen(c, x), current[0]);
   for (size_t i = 0; i < 2; i++) {
     Value running = input(c, 3 + i), change = times(c, flatten(c, current[i]), 1 - momentum);
     set_output(c, 1 + i, cast(c, add_optional(c, change, times(c, widen(c, running), momentum)), running->type));
@@ -55,9 +55,14 @@ static Value lower_batch_normalization(Call *c) {
   return scale_and_shift(c, x, scale, shift, x->type);
 }
 
+/* PyTorch exports a group normalisation as this one between two reshapes, which are best not carried out. */
 static Value lower_instance_normalization(Call *c) {
-  Value x = input(c, 0);
-  return scale_and_shift_channels(c, standardize(c, x, axes_between(2, rank_of(x)), epsilon_of(c), true, NULL));
+  Value given = input(c, 0), x = graph_before_reshape(given);
+  bool grouped = rank_of(given) == 3 && rank_of(x) > 2 && rank_of(x) < MAX_RANK && given->shape.dim[1] &&
+                 x->shape.dim[0] == given->shape.dim[0] && x->shape.dim[1] % given->shape.dim[1] == 0;
+  x = grouped ? split_axis(c, x, 1, given->shape.dim[1]) : given;
+  Value y = scale_and_shift_channels(c, standardize(c, x, axes_between(2, rank_of(x)), epsilon_of(c), true, NULL));
+  return grouped ? reshape(c, y, &given->shape) : y;
 }
 
 /* Before opset 21, the scale and the shift had an entry for each group. */
@@ -114,9 +119,8 @@ static Value lower_mean_variance_normalization(Call *c) {
   Value x = input(c, 0);
   Ints given = attr_ints(c, "axes");
   unsigned axes = axes_mask(c, given.at ? given : (Ints){(const int64_t[]){0, 2, 3}, 3}, rank_of(x));
-  Value centred = subtract(c, widen(c, x), graph_mean(c->g, widen(c, x), axes));
-  Value deviation = unary(c, OP_SQRT, graph_mean(c->g, square(c, centred), axes));
-  return cast(c, divide(c, centred, plus(c, deviation, attr_float(c, "epsilon", 1e-9f))), x->type);
+  Value mean, deviation = unary(c, OP_SQRT, graph_variance(c->g, widen(c, x), axes, &mean));
+  return cast(c, divide(c, subtract(c, widen(c, x), mean), plus(c, deviation, attr_float(c, "epsilon", 1e-9f))), x->type);
 }
 
 Value lp_norm(Call *c, Value x, unsigned axes) {

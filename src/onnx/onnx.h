@@ -35,6 +35,8 @@ typedef struct OnnxValue {
   Value tensor;
   const Value *items;
   size_t item_count;
+  /* Set if the tensor is their product. The steps suit graph_integer_matmul; only the scale's first axis is over 1. */
+  Value steps, scale;
 } OnnxValue;
 
 /* Builds the model in `g`. `inputs` has an entry for each input of the info, defaults included, where all zeros picks

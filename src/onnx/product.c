@@ -3,16 +3,38 @@
 
 #include <string.h>
 
-Value matmul(Call *c, Value a, Value b) {
-  if (rank_of(b) == 1) return graph_squeeze(c->g, matmul(c, a, unsqueeze(c, b, 1)), -1);
-  if (rank_of(a) == 1) return graph_squeeze(c->g, matmul(c, unsqueeze(c, a, 0), b), -2);
-  return graph_matmul(c->g, a, b);
+static Value multiply_with(Call *c, Value (*product)(Graph *, Value, Value), Value a, Value b) {
+  if (rank_of(b) == 1) return graph_squeeze(c->g, multiply_with(c, product, a, unsqueeze(c, b, 1)), -1);
+  if (rank_of(a) == 1) return graph_squeeze(c->g, multiply_with(c, product, unsqueeze(c, a, 0), b), -2);
+  return product(c->g, a, b);
 }
 
-static Value lower_matmul(Call *c) { return matmul(c, input(c, 0), input(c, 1)); }
+Value matmul(Call *c, Value a, Value b) { return multiply_with(c, graph_matmul, a, b); }
+Value matmul_steps(Call *c, Value a, Value b) { return multiply_with(c, graph_integer_matmul, a, b); }
 
 Value transposed_if(Call *c, Value x, const char *flag) {
   return attr_int(c, flag, 0) && rank_of(x) > 1 ? transpose(c, x) : x;
+}
+
+/* Whether both operands are quantised, with one scale for the first, and for the second one scale or one for each place
+ * along the axis that is `from_end` from its end. */
+static bool has_steps(Call *c, int from_end) {
+  const OnnxValue *a = input_value(c, 0), *b = input_value(c, 1);
+  return a->steps && b->steps && rank_of(a->steps) > 1 && rank_of(b->steps) > 1 && tensor_count(a->scale) == 1 &&
+         (tensor_count(b->scale) == 1 || rank_of(b->scale) == from_end);
+}
+
+/* The product of the first two inputs, if it can be taken before they are dequantised; else NULL. */
+static Value quantised_product(Call *c) {
+  if (!has_steps(c, attr_int(c, "transB", 0) ? 2 : 1)) return NULL;
+  const OnnxValue *a = input_value(c, 0), *b = input_value(c, 1);
+  Value sums = matmul_steps(c, transposed_if(c, a->steps, "transA"), transposed_if(c, b->steps, "transB"));
+  return dequantize(c, sums, multiply(c, a->scale, flatten(c, b->scale)), NULL);
+}
+
+static Value lower_matmul(Call *c) {
+  Value y = quantised_product(c);
+  return y ? y : matmul(c, input(c, 0), input(c, 1));
 }
 
 static Value scaled_product(Call *c, Value a, Value b) {
@@ -20,7 +42,8 @@ static Value scaled_product(Call *c, Value a, Value b) {
 }
 
 static Value lower_gemm(Call *c) {
-  Value y = scaled_product(c, input(c, 0), input_of_rank(c, 1, 2)), bias = optional_input(c, 2);
+  Value b = input_of_rank(c, 1, 2), bias = optional_input(c, 2), y = quantised_product(c);
+  y = y ? times(c, y, attr_float(c, "alpha", 1)) : scaled_product(c, input(c, 0), b);
   double beta = attr_float(c, "beta", 1);
   return bias && beta != 0 ? add(c, y, times(c, bias, beta)) : y;
 }
@@ -87,14 +110,23 @@ Window read_window(Call *c, const Shape *shape, Ints taps) {
 
 Ints taps_of(Value weights) { return (Ints){weights->shape.dim + 2, (size_t)MAX(rank_of(weights) - 2, 0)}; }
 
-Value convolve(Call *c, Value x, Value weights) {
+Value convolve_steps(Call *c, Value x, Value weights) {
   Window window = read_window(c, &x->shape, taps_of(weights));
-  return graph_conv(c->g, x, weights, &window, attr_size(c, "group", 1, 1));
+  return graph_integer_conv(c->g, x, weights, &window, attr_size(c, "group", 1, 1));
 }
 
 static Value add_bias(Call *c, Value y) { return add_optional(c, y, along(c, optional_input(c, 2), 1, rank_of(y))); }
 
-static Value lower_conv(Call *c) { return add_bias(c, convolve(c, input(c, 0), input(c, 1))); }
+static Value lower_conv(Call *c) {
+  const OnnxValue *x = input_value(c, 0), *weights = input_value(c, 1);
+  if (has_steps(c, rank_of(input(c, 1)))) {
+    Value sums = convolve_steps(c, x->steps, weights->steps);
+    Value scale = multiply(c, x->scale, flatten(c, weights->scale));
+    return add_bias(c, dequantize(c, sums, along(c, scale, 1, rank_of(sums)), NULL));
+  }
+  Window window = read_window(c, &input(c, 0)->shape, taps_of(input(c, 1)));
+  return add_bias(c, graph_conv(c->g, x->tensor, weights->tensor, &window, attr_size(c, "group", 1, 1)));
+}
 
 static Value lower_fused_conv(Call *c) {
   const Attribute *given = attribute(c, "activation_params");

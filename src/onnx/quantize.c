@@ -1,12 +1,22 @@
 /* Quantised operators. Dequantisation is a map, so a weight stays quantised in memory and is expanded as it is read. */
 #include "onnx/compose.h"
 
-static Value centred(Call *c, Value x, Value zero, ingot_type type) {
-  return zero ? subtract(c, cast(c, x, type), cast(c, zero, type)) : cast(c, x, type);
+static Value centred(Call *c, Value x, Value zero) {
+  return zero ? subtract(c, cast(c, x, INGOT_FLOAT32), cast(c, zero, INGOT_FLOAT32)) : cast(c, x, INGOT_FLOAT32);
+}
+
+static bool is_byte(Value x, Value zero) {
+  return (x->type == INGOT_UINT8 || x->type == INGOT_INT8) && (!zero || zero->type == x->type);
+}
+
+/* How many steps a byte lies from its zero point, as float16: exact, small in memory, and what matrix units take. */
+static Value steps_of(Call *c, Value x, Value zero) {
+  require(c, is_byte(x, zero), "a quantised operand is %s, and must have 8 bits like its zero point", ingot_type_name(x->type));
+  return cast(c, centred(c, x, zero), INGOT_FLOAT16);
 }
 
 Value dequantize(Call *c, Value x, Value scale, Value zero) {
-  return scale_optional(c, centred(c, x, zero, INGOT_FLOAT32), scale);
+  return scale_optional(c, is_byte(x, zero) ? widen(c, steps_of(c, x, zero)) : centred(c, x, zero), scale);
 }
 
 /* From steps of the scale to the stored type. */
@@ -57,7 +67,13 @@ static Value lower_quantize(Call *c) {
 static Value lower_dequantize(Call *c) {
   Scaled s = linear_operands(c);
   Value y = cast(c, dequantize(c, s.x, s.scale, s.zero), attr_type(c, "output_dtype", s.scale->type));
-  return reshape(c, y, &input(c, 0)->shape);
+  OnnxValue *result = output_value(c, 0);
+  *result = (OnnxValue){.tensor = reshape(c, y, &input(c, 0)->shape)};
+  if (is_byte(s.x, s.zero) && y->type == INGOT_FLOAT32 && !attr_int(c, "block_size", 0)) {
+    result->steps = steps_of(c, s.x, s.zero);
+    result->scale = cast(c, s.scale, INGOT_FLOAT32);
+  }
+  return NULL;
 }
 
 /* To uint8, over the range of the values and zero. */
@@ -85,12 +101,11 @@ static Value per_row(Call *c, Value x) {
 }
 
 Value integer_matmul(Call *c, Value a, Value a_zero, Value b, Value b_zero) {
-  return matmul(c, centred(c, a, per_row(c, a_zero), INGOT_INT32), centred(c, b, b_zero, INGOT_INT32));
+  return matmul_steps(c, steps_of(c, a, per_row(c, a_zero)), steps_of(c, b, b_zero));
 }
 
 static Value integer_conv(Call *c, Value x, Value x_zero, Value weights, Value weights_zero) {
-  return convolve(c, centred(c, x, x_zero, INGOT_INT32),
-                  centred(c, weights, along(c, weights_zero, 0, rank_of(weights)), INGOT_INT32));
+  return convolve_steps(c, steps_of(c, x, x_zero), steps_of(c, weights, along(c, weights_zero, 0, rank_of(weights))));
 }
 
 static Value lower_matmul_integer(Call *c) {
@@ -121,7 +136,7 @@ static Value lower_qlinear_matmul(Call *c) {
 static Value lower_qlinear_conv(Call *c) {
   Scaled x = scaled_input(c, 0), w = scaled_input(c, 3);
   int rank = rank_of(x.x);
-  Value sums = add_optional(c, integer_conv(c, x.x, x.zero, w.x, w.zero), along(c, optional_input(c, 8), 1, rank));
+  Value sums = add_optional(c, as_real(c, integer_conv(c, x.x, x.zero, w.x, w.zero)), along(c, optional_input(c, 8), 1, rank));
   return requantize_sums(c, sums, along(c, product_scale(c, x, w), 1, rank), 6);
 }
 
@@ -129,7 +144,7 @@ static Value lower_qgemm(Call *c) {
   Scaled a = scaled_input(c, 0), b = scaled_input(c, 3);
   Value sums = integer_matmul(c, transposed_if(c, a.x, "transA"), a.zero, transposed_if(c, b.x, "transB"), b.zero);
   Value scale = times(c, product_scale(c, a, b), attr_float(c, "alpha", 1));
-  sums = add_optional(c, sums, optional_input(c, 6));
+  sums = add_optional(c, as_real(c, sums), optional_input(c, 6));
   return optional_input(c, 7) ? requantize_sums(c, sums, scale, 7) : dequantize(c, sums, scale, NULL);
 }
 

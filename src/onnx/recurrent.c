@@ -5,7 +5,7 @@
 
 typedef enum Cell { RNN, GRU, LSTM } Cell;
 
-enum { MAX_ACTIVATIONS = 3, STEPS_PER_CELL = 8 };
+enum { MAX_ACTIVATIONS = 3, STEPS_PER_CELL = 8, FEW_SEQUENCES = 4 };
 
 static const struct {
   int gates, activation_count;
@@ -55,45 +55,55 @@ static Value gate(const Layer *l, Value gates, int which) {
   return gates ? slice(l->c, gates, -1, which * l->hidden, l->hidden) : NULL;
 }
 
+/* What `h` feeds back into one of the gates [first, end), which all read it. For few sequences each gate is a reduction
+ * of its own, so that the whole step is one row program. */
+static Value fed_back(const Layer *l, Value h, int which, int first, int end) {
+  Call *c = l->c;
+  if (h->shape.dim[1] > FEW_SEQUENCES || l->recurrence->stride[1] != 1)
+    return gate(l, matmul(c, h, slice(c, l->recurrence, -1, first * l->hidden, (end - first) * l->hidden)), which - first);
+  Value weights = unsqueeze(c, transpose(c, gate(l, l->recurrence, which)), 1);
+  return reduce_axis(c, OP_ADD, multiply(c, unsqueeze(c, h, 2), weights), -1);
+}
+
 static void step_gru(Layer *l, Value projected) {
   Call *c = l->c;
   bool linear = attr_int(c, "linear_before_reset", 0);
-  Value fed = matmul(c, l->h, slice(c, l->recurrence, -1, 0, (linear ? 3 : 2) * l->hidden));
   Value opened[2];
-  for (int i = 0; i < 2; i++)
-    opened[i] =
-        activate(l, 0, add_optional(c, add(c, gate(l, projected, i), gate(l, fed, i)), gate(l, l->recurrence_bias, i)));
-  Value past = linear ? gate(l, fed, 2) : matmul(c, multiply(c, opened[1], l->h), gate(l, l->recurrence, 2));
+  for (int i = 0; i < 2; i++) {
+    Value sum = add(c, gate(l, projected, i), fed_back(l, l->h, i, 0, linear ? 3 : 2));
+    opened[i] = activate(l, 0, add_optional(c, sum, gate(l, l->recurrence_bias, i)));
+  }
+  Value past = linear ? fed_back(l, l->h, 2, 0, 3) : fed_back(l, multiply(c, opened[1], l->h), 2, 2, 3);
   past = scale_optional(c, add_optional(c, past, gate(l, l->recurrence_bias, 2)), linear ? opened[1] : NULL);
   Value candidate = activate(l, 1, add(c, gate(l, projected, 2), past));
   l->h = add(c, multiply(c, subtract(c, number(c, l->h, 1), opened[0]), candidate), multiply(c, opened[0], l->h));
 }
 
-static Value peep(const Layer *l, Value gates, int which) {
-  Value x = gate(l, gates, which);
+static Value gate_sum(const Layer *l, Value projected, int which) {
+  return add(l->c, fed_back(l, l->h, which, 0, cells[l->c->variant].gates), gate(l, projected, which));
+}
+
+static Value peep(const Layer *l, Value projected, int which) {
+  Value x = gate_sum(l, projected, which);
   return activate(l, 0, l->peepholes ? add(l->c, x, multiply(l->c, gate(l, l->peepholes, which), l->cell)) : x);
 }
 
-static void step_lstm(Layer *l, Value gates) {
+static void step_lstm(Layer *l, Value projected) {
   enum { INPUT, OUTPUT, FORGET, CANDIDATE };
   Call *c = l->c;
-  Value admit = peep(l, gates, INPUT);
-  Value retain = attr_int(c, "input_forget", 0) ? subtract(c, number(c, admit, 1), admit) : peep(l, gates, FORGET);
-  l->cell = add(c, multiply(c, retain, l->cell), multiply(c, admit, activate(l, 1, gate(l, gates, CANDIDATE))));
-  l->h = multiply(c, peep(l, gates, OUTPUT), activate(l, 2, l->cell));
+  Value admit = peep(l, projected, INPUT), candidate = activate(l, 1, gate_sum(l, projected, CANDIDATE));
+  Value retain = attr_int(c, "input_forget", 0) ? subtract(c, number(c, admit, 1), admit) : peep(l, projected, FORGET);
+  l->cell = add(c, multiply(c, retain, l->cell), multiply(c, admit, candidate));
+  l->h = multiply(c, peep(l, projected, OUTPUT), activate(l, 2, l->cell));
 }
 
 static void step(Layer *l, Value projected) {
-  Call *c = l->c;
-  if (c->variant == GRU) {
+  if (l->c->variant == GRU)
     step_gru(l, projected);
-    return;
-  }
-  Value gates = add(c, matmul(c, l->h, l->recurrence), projected);
-  if (c->variant == LSTM)
-    step_lstm(l, gates);
+  else if (l->c->variant == LSTM)
+    step_lstm(l, projected);
   else
-    l->h = activate(l, 0, gates);
+    l->h = activate(l, 0, gate_sum(l, projected, 0));
 }
 
 /* This layer's directions of a tensor that has them on its first axis. */

@@ -9,6 +9,7 @@ typedef struct Builder {
   Plan *plan;
   Schedule schedule;
   Target target;
+  bool may_compute;
   Survey *surveys;
   NodeList missing; /* constants that the device has yet to compute */
   Table slots;      /* from the graph's to the plan's */
@@ -55,8 +56,10 @@ static ingot_buffer *constant_buffer(Builder *b, Node *node) {
     ingot_buffer_desc desc = {MAX(node_bytes(node), 1)};
     if (node->host_depth >= 0 && node->plan.format == node->type)
       desc.data = node->count ? host_evaluate(g, node) : NULL;
-    else
+    else if (b->may_compute)
       *PUSH(g->arena, b->missing) = node;
+    else
+      graph_refuse(g, "the plan needs a new constant");
     arena_check(g->arena, ingot_buffer_create(plan->runtime->device, &desc, &constant->buffer));
   }
   return node->plan.buffer = constant->buffer;
@@ -151,42 +154,67 @@ static void describe_step(Builder *b, Step *step, Group *group, const Survey *su
   }
 }
 
-static void run_passes(Builder *b) {
+typedef struct Phase {
+  Builder *builder;
+  void (*body)(void *builder);
+} Phase;
+
+/* A failure in either arena ends up where the graph's do. */
+static void run_phase(void *context) {
+  Phase *phase = context;
+  arena_check(phase->builder->schedule.g->arena, arena_try(&phase->builder->plan->arena, phase->body, phase->builder));
+}
+
+/* For a phase that touches what all plans share. */
+static void run_locked(Builder *b, void (*body)(void *builder)) {
+  Arena *arena = b->schedule.g->arena;
+  pthread_mutex_lock(&b->plan->runtime->lock);
+  ingot_status status = arena_try(arena, run_phase, &(Phase){b, body});
+  pthread_mutex_unlock(&b->plan->runtime->lock);
+  arena_check(arena, status);
+}
+
+static void prepare_products(void *context) {
+  Builder *b = context;
+  kernel_prepare_products(&b->schedule, &b->target, &b->plan->runtime->tilings);
+}
+
+static void number_slots(void *context) {
+  Builder *b = context;
+  Plan *plan = b->plan;
+  list_slots(plan, &plan->arena, &b->schedule);
+  for (size_t i = 0; i < plan->slots.count; i++)
+    *table_slot(b->schedule.g->arena, &b->slots, &plan->slots.at[i], sizeof(int)) = &plan->slots.at[i];
+}
+
+/* Decides the groups, their levels and their memory. */
+static void arrange(Builder *b) {
   Schedule *s = &b->schedule;
+  graph_order(s);
+  run_phase(&(Phase){b, number_slots});
   if (!s->g->state->plain) graph_merge_products(s);
-  kernel_prepare_products(s, &b->target, &b->plan->runtime->tilings);
+  run_locked(b, prepare_products);
   graph_separate_parts(s);
   graph_order(s);
   graph_fuse(s);
   graph_assign_formats(s);
+  b->surveys = NEW(s->g->arena, Survey, s->groups.count);
+  for (size_t i = 0; i < s->groups.count; i++) b->surveys[i] = kernel_survey(s->g, s->groups.at[i], &b->target);
+  plan_levels(s, b->surveys);
+  allocate(b);
 }
 
 static void make_steps(void *context) {
   Builder *b = context;
   Schedule *s = &b->schedule;
   Plan *plan = b->plan;
-  Arena *arena = s->g->arena;
-  graph_order(s);
-  list_slots(plan, &plan->arena, s);
-  for (size_t i = 0; i < plan->slots.count; i++)
-    *table_slot(arena, &b->slots, &plan->slots.at[i], sizeof(int)) = &plan->slots.at[i];
-  run_passes(b);
-  size_t count = s->groups.count, *start = NEW(arena, size_t, count + 1);
-  b->surveys = NEW(arena, Survey, count);
-  for (size_t i = 0; i < count; i++) b->surveys[i] = kernel_survey(s->g, s->groups.at[i], &b->target);
-  plan_levels(s, b->surveys);
-  allocate(b);
+  size_t count = s->groups.count, *start = NEW(s->g->arena, size_t, count + 1);
   for (size_t i = 0; i < count; i++) start[s->groups.at[i]->level + 1]++;
   for (size_t i = 1; i < count; i++) start[i] += start[i - 1];
   plan->steps = NEW(&plan->arena, Step, count);
   plan->step_count = count;
   for (size_t i = 0; i < count; i++)
     describe_step(b, &plan->steps[start[s->groups.at[i]->level]++], s->groups.at[i], &b->surveys[i]);
-}
-
-static void build(Builder *b) {
-  /* A failure in either arena ends up where the graph's do. */
-  arena_check(b->schedule.g->arena, arena_try(&b->plan->arena, make_steps, b));
 }
 
 typedef struct Folding {
@@ -198,31 +226,44 @@ typedef struct Folding {
 static void fold(void *context) {
   Folding *f = context;
   Arena *arena = f->builder.schedule.g->arena;
-  build(&f->builder);
+  arrange(&f->builder);
+  run_phase(&(Phase){&f->builder, make_steps});
   library_compile(f->plan.runtime, arena);
   plan_run(&f->plan, arena, NULL, NULL);
 }
 
-void plan_build(Plan *plan, Runtime *runtime, Graph *g, NodeList outputs, bool may_compute) {
-  plan->runtime = runtime;
-  library_begin(&runtime->library);
-  Builder b = {plan, {g, outputs}, kernel_target(ingot_device_describe(runtime->device), g->state)};
-  build(&b);
-  if (!may_compute && (b.missing.count || runtime->library.pending.count))
-    graph_refuse(g, "the plan needs new kernels or constants");
-  if (!b.missing.count) {
-    library_compile(runtime, g->arena);
-    return;
-  }
-  /* Constants are computed once, by as few distinct kernels as possible, and in memory that is not kept. */
-  Folding f = {{&f.plan, {g, b.missing, true}, b.target}, {.runtime = runtime}, runtime->arena};
+/* Constants are computed once, by as few distinct kernels as possible, and in memory that is not kept. */
+static void compute_constants(Builder *b) {
+  Runtime *runtime = b->plan->runtime;
+  Graph *g = b->schedule.g;
+  Folding f = {{&f.plan, {g, b->missing, true}, b->target, true}, {.runtime = runtime}, runtime->arena};
   f.builder.target.generic = true;
+  f.builder.target.planes = false;
   runtime->arena = NULL;
   ingot_status status = arena_try(g->arena, fold, &f);
   ingot_buffer_release(runtime->arena);
   runtime->arena = f.saved_arena;
   plan_clear(&f.plan);
   arena_check(g->arena, status);
+}
+
+static void finish(void *context) {
+  Builder *b = context;
+  Runtime *runtime = b->plan->runtime;
+  library_begin(&runtime->library);
+  make_steps(b);
+  if (!b->may_compute && runtime->library.pending.count) graph_refuse(b->schedule.g, "the plan needs a new kernel");
+  if (b->missing.count)
+    compute_constants(b);
+  else
+    library_compile(runtime, b->schedule.g->arena);
+}
+
+void plan_build(Plan *plan, Runtime *runtime, Graph *g, NodeList outputs, bool may_compute) {
+  plan->runtime = runtime;
+  Builder b = {plan, {g, outputs}, kernel_target(ingot_device_describe(runtime->device), g->state), may_compute};
+  arrange(&b);
+  run_locked(&b, finish);
 }
 
 void plan_clear(Plan *plan) {

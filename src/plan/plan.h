@@ -6,6 +6,7 @@
 #include "kernels/kernel.h"
 
 #include <ingot/model.h>
+#include <pthread.h>
 
 /* A compiled kernel, or one that the next library_compile will make. */
 typedef struct Compiled {
@@ -52,8 +53,10 @@ enum { CONSTANT_BUCKETS = 4096, SEED_OFFSET = 256, STATUS_BYTES = 512 };
 typedef struct Runtime {
   ingot_device *device;
   ingot_stream *stream;
+  pthread_mutex_t lock; /* recursive; guards the next two and the constants' buffers, as several threads build plans */
   Library library;
   TilingCache tilings;
+  pthread_mutex_t list_lock; /* guards the lists of constants, and their users */
   Constant *constants[CONSTANT_BUCKETS];
   ingot_buffer *arena;  /* the intermediate results of whichever plan runs */
   ingot_buffer *status; /* on the host: the status words, then the seed */
@@ -61,6 +64,7 @@ typedef struct Runtime {
   void *progress_user;
   atomic_bool cancel;
   bool overflowed; /* a result did not fit the fp16 in which it was stored */
+  bool out_of_range; /* an operand did not fit the planes in which matrix units take fp32 */
   uint32_t runs;   /* the seed of random operators */
   double compile_seconds;
 } Runtime;
@@ -99,6 +103,7 @@ typedef struct Plan {
   LIST(Constant *) constants;
   LIST(int) slots; /* the graph's slot for each of the plan's, from SLOT_FIRST_FREE on */
   uint64_t arena_bytes, live_bytes;
+  bool fleeting; /* its next run is likely its last, and so is not worth a recording that is kept */
   Recording recordings[RECORDINGS]; /* the latest first */
 } Plan;
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { PROFILE_RUNS = 5 };
+enum { PROFILE_RUNS = 5, FIRST_PIECE = 12 };
 
 typedef struct Recorder {
   Plan *plan;
@@ -66,12 +66,13 @@ static void record_generated(Recorder *r, const Step *step, Command *command) {
   command->constant_bytes = (uint32_t)(count * sizeof *words);
 }
 
-static ingot_sequence *record(Plan *plan, Arena *arena, const Binding *bindings, bool timed) {
+/* Records the steps [from, to). */
+static ingot_sequence *record(Plan *plan, Arena *arena, const Binding *bindings, size_t from, size_t to, bool timed) {
   Recorder r = {plan, arena, bindings};
   if (timed) PUSH(arena, r.commands)->kind = COMMAND_TIMESTAMP;
-  for (size_t i = 0; i < plan->step_count; i++) {
+  for (size_t i = from; i < to; i++) {
     const Step *step = &plan->steps[i];
-    if (i && !timed && step->level != step[-1].level) PUSH(arena, r.commands)->kind = COMMAND_BARRIER;
+    if (i > from && !timed && step->level != step[-1].level) PUSH(arena, r.commands)->kind = COMMAND_BARRIER;
     Command command = {.cost = step->recipe.flops / (step->recipe.matrix_units ? 8 : 1) + step->bytes};
     (step->call ? record_custom : record_generated)(&r, step, &command);
     *PUSH(arena, r.commands) = command;
@@ -102,7 +103,7 @@ static ingot_sequence *find_recording(Plan *plan, Arena *arena, const Binding *b
   while (at < RECORDINGS - 1 && !(plan->recordings[at].sequence && plan->recordings[at].key == key)) at++;
   Recording found = plan->recordings[at];
   if (!found.sequence || found.key != key) {
-    found = (Recording){key, record(plan, arena, bindings, false)};
+    found = (Recording){key, record(plan, arena, bindings, 0, plan->step_count, false)};
     ingot_sequence_release(plan->recordings[at].sequence);
   }
   memmove(plan->recordings + 1, plan->recordings, (size_t)at * sizeof found);
@@ -110,10 +111,31 @@ static ingot_sequence *find_recording(Plan *plan, Arena *arena, const Binding *b
   return found.sequence;
 }
 
+typedef struct Pieces {
+  Plan *plan;
+  Arena *arena;
+  const Binding *bindings;
+} Pieces;
+
+/* Recording takes over half as long as running, so a plan that will not run again starts before all of it is recorded.
+ */
+static void start_in_pieces(void *context) {
+  const Pieces *p = context;
+  Plan *plan = p->plan;
+  for (size_t from = 0, to; from < plan->step_count; from = to) {
+    to = MIN(from + from / 2 + FIRST_PIECE, plan->step_count);
+    while (to < plan->step_count && plan->steps[to].level == plan->steps[to - 1].level) to++;
+    ingot_sequence *piece = record(plan, p->arena, p->bindings, from, to, false);
+    ingot_status status = sequence_start(plan->runtime->stream, piece, &plan->runtime->cancel);
+    ingot_sequence_release(piece);
+    arena_check(p->arena, status);
+  }
+}
+
 static void profile(Plan *plan, Arena *arena, const Binding *bindings, const Profiler *profiler) {
   Runtime *runtime = plan->runtime;
   double *times = NEW(arena, double, plan->step_count + 1), *least = NEW(arena, double, plan->step_count);
-  ingot_sequence *sequence = record(plan, arena, bindings, true);
+  ingot_sequence *sequence = record(plan, arena, bindings, 0, plan->step_count, true);
   ingot_status status = INGOT_OK;
   for (int run = 0; !status && run < PROFILE_RUNS; run++) {
     status = sequence_run(runtime->stream, sequence, &runtime->cancel);
@@ -138,11 +160,17 @@ void plan_run(Plan *plan, Arena *scratch, const Binding *bindings, const Profile
   uint32_t *status = ingot_buffer_data(runtime->status);
   memset(status, 0, STATUS_WORDS * sizeof *status);
   status[SEED_OFFSET / sizeof *status] = runtime->runs;
+  bool fleeting = plan->fleeting;
+  plan->fleeting = false;
   if (profiler)
     profile(plan, scratch, bindings, profiler);
+  else if (fleeting)
+    arena_check(scratch, sequence_wait(runtime->stream, arena_try(scratch, start_in_pieces, &(Pieces){plan, scratch, bindings})));
   else
     arena_check(scratch, sequence_run(runtime->stream, find_recording(plan, scratch, bindings), &runtime->cancel));
   runtime->overflowed = status[STATUS_OVERFLOW];
   if (status[STATUS_OVERFLOW]) arena_fail(scratch, INGOT_ERROR_UNSUPPORTED, "a value is too large for fp16");
+  runtime->out_of_range = status[STATUS_RANGE];
+  if (status[STATUS_RANGE]) arena_fail(scratch, INGOT_ERROR_UNSUPPORTED, "a value is beyond the matrix units' range");
   if (status[STATUS_INDEX]) arena_fail(scratch, INGOT_ERROR_ARGUMENT, "an index is out of range");
 }

@@ -4,17 +4,26 @@
 #include <stdlib.h>
 
 ingot_status runtime_open(Runtime *runtime, ingot_device *device) {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
+  pthread_mutex_init(&runtime->lock, &attributes);
+  pthread_mutexattr_destroy(&attributes);
+  pthread_mutex_init(&runtime->list_lock, NULL);
   runtime->device = device_retain(device);
   TRY(ingot_stream_create(device, &runtime->stream));
   return runtime_reserve(runtime, &runtime->status, STATUS_BYTES, INGOT_MEMORY_HOST);
 }
 
 void runtime_close(Runtime *runtime) {
+  if (!runtime->device) return;
+  pthread_mutex_destroy(&runtime->lock);
+  pthread_mutex_destroy(&runtime->list_lock);
   library_clear(&runtime->library);
   ingot_buffer_release(runtime->arena);
   ingot_buffer_release(runtime->status);
   ingot_stream_release(runtime->stream);
-  if (runtime->device) ingot_device_trim(runtime->device);
+  ingot_device_trim(runtime->device);
   ingot_device_release(runtime->device);
 }
 
@@ -29,23 +38,26 @@ ingot_status runtime_reserve(Runtime *runtime, ingot_buffer **buffer, size_t siz
 }
 
 Constant *constant_acquire(Runtime *runtime, Arena *arena, uint64_t key) {
-  Constant **bucket = &runtime->constants[key % CONSTANT_BUCKETS], *constant = *bucket;
-  while (constant && constant->key != key) constant = constant->next;
-  if (!constant) {
-    constant = malloc(sizeof *constant);
-    if (!constant) arena_fail(arena, INGOT_ERROR_MEMORY, "out of host memory: %zu bytes needed", sizeof *constant);
-    *constant = (Constant){*bucket, key};
-    *bucket = constant;
-  }
-  constant->users++;
+  pthread_mutex_lock(&runtime->list_lock);
+  Constant **link = &runtime->constants[key % CONSTANT_BUCKETS];
+  while (*link && (*link)->key != key) link = &(*link)->next;
+  if (!*link && (*link = malloc(sizeof **link))) **link = (Constant){.key = key};
+  Constant *constant = *link;
+  if (constant) constant->users++;
+  pthread_mutex_unlock(&runtime->list_lock);
+  if (!constant) arena_fail(arena, INGOT_ERROR_MEMORY, "out of host memory: %zu bytes needed", sizeof *constant);
   return constant;
 }
 
 void constant_release(Runtime *runtime, Constant *constant) {
-  if (!constant || --constant->users) return;
-  Constant **link = &runtime->constants[constant->key % CONSTANT_BUCKETS];
-  while (*link != constant) link = &(*link)->next;
-  *link = constant->next;
-  ingot_buffer_release(constant->buffer);
-  free(constant);
+  if (!constant) return;
+  pthread_mutex_lock(&runtime->list_lock);
+  if (!--constant->users) {
+    Constant **link = &runtime->constants[constant->key % CONSTANT_BUCKETS];
+    while (*link != constant) link = &(*link)->next;
+    *link = constant->next;
+    ingot_buffer_release(constant->buffer);
+    free(constant);
+  }
+  pthread_mutex_unlock(&runtime->list_lock);
 }

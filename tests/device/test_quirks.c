@@ -23,6 +23,9 @@ DEFINE_TEST(a_quirk_applies_to_its_driver_and_generation_alone) {
     ingot_device_info info = {.features = INGOT_FEATURE_MATRIX};
     apply_quirks(&info, &cases[i].driver);
     assert_true((info.features != 0) == cases[i].matrix && !info.matrix_off_why == cases[i].matrix);
+    VkDriverId id = cases[i].driver.id;
+    bool fast = cases[i].matrix && (id == VK_DRIVER_ID_NVIDIA_PROPRIETARY || id == VK_DRIVER_ID_MESA_LLVMPIPE);
+    assert_true(!(info.features & INGOT_FEATURE_MATRIX_FLOAT32) == !fast);
     assert_true(info.max_loop_steps == cases[i].max_loop_steps && info.kind == cases[i].kind);
   }
 }

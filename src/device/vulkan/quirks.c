@@ -1,4 +1,5 @@
-/* Every driver fault that Ingot knows of. The rows for lavapipe were measured; the rest come from other projects. */
+/* What Ingot knows of drivers and cannot ask them. The rows for lavapipe and NVIDIA were measured; the rest come from
+ * other projects. */
 #include "device/vulkan/vulkan.h"
 
 /* Fixed somewhere after 22.3. */
@@ -16,7 +17,11 @@ static const struct Quirk {
   const char *matrix_off_why;
   uint32_t max_loop_steps; /* after which a thread's loops end early, with no error */
   bool layered;            /* runs on another API, so a native driver for the same GPU is better */
+  bool fast_matrix;        /* has INGOT_FEATURE_MATRIX_FLOAT32 if it has matrix units */
 } quirks[] = {
+    {VK_DRIVER_ID_NVIDIA_PROPRIETARY, .fast_matrix = true},
+    /* A software device uses its matrix units only when a test picks a schedule. */
+    {VK_DRIVER_ID_MESA_LLVMPIPE, .fast_matrix = true},
     {VK_DRIVER_ID_MESA_LLVMPIPE, before_mesa_26, .max_loop_steps = 65535},
     {VK_DRIVER_ID_MESA_LLVMPIPE, has_wide_subgroups, "lavapipe crashes on them when subgroups have over 8 threads"},
     {VK_DRIVER_ID_AMD_PROPRIETARY, before_rdna3, emulated},
@@ -31,9 +36,10 @@ void apply_quirks(ingot_device_info *info, const Driver *driver) {
   for (const struct Quirk *quirk = quirks; quirk < quirks + COUNT_OF(quirks); quirk++) {
     if (quirk->driver != driver->id || (quirk->applies && !quirk->applies(driver))) continue;
     if (quirk->matrix_off_why && info->features & INGOT_FEATURE_MATRIX) {
-      info->features &= ~(uint32_t)INGOT_FEATURE_MATRIX;
+      info->features &= ~(uint32_t)(INGOT_FEATURE_MATRIX | INGOT_FEATURE_MATRIX_FLOAT32);
       info->matrix_off_why = quirk->matrix_off_why;
     }
+    if (quirk->fast_matrix && info->features & INGOT_FEATURE_MATRIX) info->features |= INGOT_FEATURE_MATRIX_FLOAT32;
     if (quirk->max_loop_steps) info->max_loop_steps = quirk->max_loop_steps;
     if (quirk->layered) info->kind = MAX(info->kind, INGOT_DEVICE_VIRTUAL);
   }
