@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import onnx
 import pytest
 
 import ingot
@@ -76,6 +77,18 @@ def test_new_shapes_share_kernels_and_memory(make):
     last = session.device.statistics()
     assert last.kernels_created <= 3 * first.kernels_created
     assert last.bytes_in_use < 8 << 20
+
+
+def test_only_the_first_batch_of_pictures_has_kernels_of_its_own():
+    g, y = network()
+    model = onnx.load_from_string(g.model(y))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    session, created = ingot.InferenceSession(model.SerializeToString(), device=ingot.Device()), [0]
+    for batch in (6, 4, 5):
+        feed = {"x0": g.values(batch, 3, 30, 26)}
+        assert_agree(session.run(None, feed), reference(model.SerializeToString(), feed))
+        created.append(session.device.statistics().kernels_created)
+    assert (np.diff(created) >= session.statistics().dispatches - 1).tolist() == [True, True, False]
 
 
 def test_a_growing_input_is_planned_ahead():

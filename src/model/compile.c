@@ -132,8 +132,16 @@ uint64_t run_key(const Run *run) {
   return key;
 }
 
-/* Whether kernels should serve other shapes too. A model that is free in its batch size alone, and is run at batch 1,
- * is usually run at nothing else, and gets kernels of its own. */
+/* The batch size if all inputs are pictures or the like, and else 1. */
+static int64_t picture_batch(const Run *run) {
+  size_t count = onnx_info(run->model->onnx)->input_count;
+  for (size_t port = 0; port < count; port++)
+    if (run->inputs[port]->kind != INGOT_TENSOR || run->inputs[port]->rank < 4) return 1;
+  return count ? run->inputs[0]->shape[0] : 1;
+}
+
+/* Whether kernels should serve other shapes too. A model that is free in its batch size alone is usually run at 1, or
+ * at the batch of pictures that it first gets. Those two have kernels of their own. */
 static bool shapes_will_change(const Run *run) {
   const ingot_model_info *info = onnx_info(run->model->onnx);
   bool changes = false;
@@ -142,7 +150,8 @@ static bool shapes_will_change(const Run *run) {
     const ingot_port *declared = &info->inputs[port];
     changes |= input->kind == INGOT_TENSOR_SEQUENCE || run->model->input_was_read[port];
     for (int i = 0; input->kind == INGOT_TENSOR && i < input->rank; i++)
-      changes |= (declared->rank < 0 || declared->shape[i] < 0) && (input->shape[i] != 1 || i);
+      changes |= (declared->rank < 0 || declared->shape[i] < 0) &&
+                 (i || (input->shape[0] != 1 && input->shape[0] != run->model->usual_batch));
   }
   return changes;
 }
@@ -239,6 +248,7 @@ Task run_find_task(Run *run) {
   bool is_new = !entry || guessed;
   if (!entry) {
     ahead_finish(&model->ahead);
+    if (model->usual_batch <= 1) model->usual_batch = picture_batch(run);
     double waited, start = clock_seconds() - model->runtime.compile_seconds;
     Task task = lower(run, &waited);
     model->stats.plan_seconds = clock_seconds() - model->runtime.compile_seconds - start - waited;

@@ -85,6 +85,7 @@ struct ingot_model {
   Runtime runtime;
   ingot_precision precision;
   bool full_range; /* fp32 products keep off the matrix units */
+  int64_t usual_batch;
   bool *input_was_read;         /* by lowering, so that plans depend on its values */
   Entry *entries[CACHED_PLANS]; /* the latest first */
   ingot_buffer *staged_inputs, *staged_outputs;
@@ -138,6 +139,6 @@ void ahead_open(Ahead *ahead);
 void ahead_close(Ahead *ahead);
 void ahead_start(const Run *run);
 bool ahead_take(Ahead *ahead, uint64_t key); /* puts the plan in the cache, if it was guessed */
-void ahead_finish(Ahead *ahead);               /* waits for all guesses */
+void ahead_finish(Ahead *ahead);             /* waits for all guesses */
 
 #endif
