@@ -163,11 +163,17 @@ def test_columns_of_any_scale_stay_on_the_matrix_units(monkeypatch):
     assert on_planes(session, g.feed) == (ingot.Feature.MATRIX_FLOAT32 in session.device.info.features)
 
 
-def test_a_step_of_an_lstm_takes_one_barrier():
+@pytest.mark.parametrize(
+    ("cell", "gates", "options"), [("LSTM", 4, {}), ("GRU", 3, {"linear_before_reset": 1}), ("RNN", 1, {})]
+)
+def test_a_recurrent_step_takes_one_barrier(cell, gates, options, monkeypatch):
+    monkeypatch.setenv("INGOT_SCHEDULE", "1")
+
     def barriers(steps):
         g = Graph()
-        y = g.LSTM(g.input(steps, 1, 8), g.values(1, 64, 8), g.values(1, 64, 16, scale=0.2), hidden_size=16)
-        return g.check(y).statistics().barriers
+        weights = g.values(2, gates * 16, 8), g.values(2, gates * 16, 16, scale=0.2), g.values(2, gates * 32)
+        y = getattr(g, cell)(g.input(steps, 3, 8), *weights, hidden_size=16, direction="bidirectional", **options)
+        return g.check(y, device=ingot.Device(disable=ingot.Feature.MATRIX)).statistics().barriers
 
     assert barriers(12) - barriers(6) == 6
 

@@ -181,11 +181,13 @@ static bool can_store_in_passing(const Node *node, const Demand *demand) {
   const Group *group = demand->group;
   if (group->anchor || (node->kind != NODE_MAP && node->kind != NODE_REDUCE)) return false;
   bool same = demand->access == SAME_INDEX && !demand->repeated, whole = same && group->root->count == node->count;
-  if (demand->row) return takes_row(demand, demand->row) && (whole || (group->reductions.count && demand->access == demand->row));
+  if (demand->row)
+    return takes_row(demand, demand->row) && (whole || (group->reductions.count && demand->access == demand->row));
   if (!group->row) return whole;
   /* It would lose its own row program. */
   if (demand->spread && demand->spread != group->row) return false;
-  return same && !demand->near_anchor && group->reductions.count && shape_count(&group->reductions.at[0]->shape) == node->count;
+  return same && !demand->near_anchor && group->reductions.count &&
+         shape_count(&group->reductions.at[0]->shape) == node->count;
 }
 
 static void start_group(Schedule *s, Node *node) {
@@ -230,7 +232,8 @@ static void decide(Schedule *s, Node *node) {
     if (demand->row) group->row = demand->row;
     if (node->kind == NODE_REDUCE) *PUSH(arena, group->reductions) = node;
     group->size++;
-    want_inputs(node, &(Demand){group, demand->access, .repeated = demand->repeated, .depth = demand->depth});
+    want_inputs(
+        node, &(Demand){group, demand->access, .repeated = demand->repeated, .depth = MIN(demand->depth, group->size)});
   } else {
     start_group(s, node);
   }

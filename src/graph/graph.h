@@ -153,6 +153,10 @@ void graph_keep(Graph *g, Value x);
  * and offsets as arguments, so that one serves all. */
 void graph_expect_repeats(Graph *g, int64_t count);
 
+/* A software device runs threads as the lanes of a CPU's vectors, and wants other kernels than a GPU. When a schedule
+ * is picked, it gets a GPU's all the same, so that those can be tested on it. */
+bool graph_is_scalar(const Graph *g);
+
 /* Views */
 
 Value graph_reshape(Graph *g, Value x, const Shape *shape);

@@ -217,6 +217,8 @@ Node *graph_output(Graph *g, Value x, int slot, bool remote) {
 
 bool graph_is_constant(Value x) { return x->node->constant; }
 
+bool graph_is_scalar(const Graph *g) { return g->state->scalar; }
+
 void graph_keep(Graph *g, Value x) { *PUSH(g->arena, g->state->kept) = x->node; }
 
 void graph_expect_repeats(Graph *g, int64_t count) { g->state->generic |= count > FEW_REPEATS; }

@@ -154,8 +154,10 @@ enum { SLOT_ARENA = 1, SLOT_STATUS, SLOT_SEED, SLOT_FIRST_FREE };
 typedef struct GraphState {
   bool generic; /* shapes will change, so kernels take sizes as arguments */
   bool fp16, plain;
-  bool has_link; /* the device reaches host memory over a bus */
-  bool full_range; /* values have left the range in which matrix units can stand in for fp32 */
+  int pick;               /* if not 0, picks other schedules than the best: for tests and for tuning */
+  bool scalar;            /* see graph_is_scalar */
+  bool has_link;          /* the device reaches host memory over a bus */
+  bool plain_fp32;        /* fp32 products keep off the matrix units */
   int64_t max_loop_steps; /* the device's; zero for no limit */
 
   /* Runs the graph so far, and returns the contents of the dense `x`. It may turn the `kept` nodes into externals. */

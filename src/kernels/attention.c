@@ -21,8 +21,8 @@ static bool fit_matrix(const Target *target, Layout *l, int teams_m) {
   int64_t teams = (int64_t)teams_m * l->teams_n, planes = 1 + l->planes, k_pitch = planes * l->k_width / 8 + 1;
   l->threads = (int)(teams * target->device->subgroup_size);
   l->tile_m = (int64_t)teams_m * l->rows * f.m;
-  l->scratch_start =
-      MAX(MAX(l->tile_m * k_pitch, l->block * (k_pitch + planes * l->v_width / 8 + 1)), teams * f.m * (l->v_width / 4 + 1));
+  l->scratch_start = MAX(MAX(l->tile_m * k_pitch, l->block * (k_pitch + planes * l->v_width / 8 + 1)),
+                         teams * f.m * (l->v_width / 4 + 1));
   return l->threads <= (int)target->device->max_threads && l->block >= l->teams_n * (int)f.n &&
          (l->scratch_start + teams * f.m * (f.n / 4 + 1)) * 16 <= target->device->max_shared_bytes;
 }
@@ -32,8 +32,10 @@ static int64_t part_count(const Attention *a) { return a->span ? ceil_div(a->n, 
 int64_t attention_span(const Node *node, const Target *target) {
   const Attention *a = &node->u.attention;
   int64_t tiles = a->batch * ceil_div(a->m, 16), blocks = ceil_div(a->n, LEAST_SPAN);
-  int64_t parts = target->pick ? blocks : blocks < 3 ? 1 : MIN(MIN(blocks, MOST_PARTS), target->device->compute_units / tiles);
-  return parts < 2 || a->span || node->constant || target_is_scalar(target) ? 0 : ceil_div(blocks, parts) * LEAST_SPAN;
+  int64_t parts = target->pick ? blocks
+                  : blocks < 3 ? 1
+                               : MIN(MIN(blocks, MOST_PARTS), target->device->compute_units / tiles);
+  return parts < 2 || a->span || node->constant || target->scalar ? 0 : ceil_div(blocks, parts) * LEAST_SPAN;
 }
 
 static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) {
@@ -45,17 +47,20 @@ static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) 
     half &= type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && target->fp16);
   }
   bool planes = !half && target->planes && a->v >= 8;
-  if (!(half || planes) || !f.m || f.n != f.k || a->m == 1 || target_is_scalar(target)) return false;
+  if (!(half || planes) || !f.m || f.n != f.k || a->m == 1 || target->scalar) return false;
   /* Rows of fragments, teams along m and n, and fragments of keys, by rising work for each compute unit. */
-  static const int options[][4] = {{1, 1, 4, 8}, {1, 2, 2, 8}, {1, 4, 2, 8}, {1, 4, 1, 4}, {1, 8, 1, 8}, {2, 4, 1, 2}, {1, 2, 1, 2}, {1, 1, 1, 1}};
+  static const int options[][4] = {{1, 1, 4, 8}, {1, 2, 2, 8}, {1, 4, 2, 8}, {1, 4, 1, 4},
+                                   {1, 8, 1, 8}, {2, 4, 1, 2}, {1, 2, 1, 2}, {1, 1, 1, 1}};
   int64_t work = ceil_div(2 * part_count(a) * a->batch * ceil_div(a->m, f.m), target->device->compute_units);
   size_t first = work <= 2 ? 0 : work <= 4 ? 1 : work <= 9 ? 2 : a->n < 512 ? 3 : work < 64 || planes ? 4 : 5;
   if (target->generic) first = work <= 4 ? 1 : 3;
   if (target->pick) first = (size_t)abs(target->pick) % COUNT_OF(options);
   /* One that does not fit takes half the keys, and then falls back on the fourth and the last two. */
   for (size_t i = first; i < COUNT_OF(options); i = i == 3 || i > 5 ? MAX(i + 1, 6) : 3)
-    for (int halved = planes || (!target->generic && 2 * a->n <= options[i][3] * (int64_t)f.n); halved <= 1 + planes; halved++) {
-      Layout l = {true, planes, .rows = options[i][0], .teams_n = options[i][2], .block = MAX(options[i][3] >> halved, 1) * (int)f.n};
+    for (int halved = planes || (!target->generic && 2 * a->n <= options[i][3] * (int64_t)f.n); halved <= 1 + planes;
+         halved++) {
+      Layout l = {true, planes, .rows = options[i][0], .teams_n = options[i][2],
+                  .block = MAX(options[i][3] >> halved, 1) * (int)f.n};
       l.k_width = round_up(a->d, f.k);
       l.v_width = round_up(a->v, f.n);
       int64_t held = l.rows * ((1 + planes) * l.k_width / 2 + l.v_width + 2 * l.block / l.teams_n);
@@ -79,7 +84,7 @@ static Layout choose_layout(const Emitter *e, const Attention *a) {
   Layout l = {.k_width = round_up(a->d, 4), .v_width = round_up(a->v, 4)};
   if (choose_matrix(e, a, &l)) return l;
   const ingot_device_info *device = e->target->device;
-  if (target_is_scalar(e->target)) {
+  if (e->target->scalar) {
     l.direct = true;
     l.rows = l.block = 1;
     l.tile_m = l.threads = (int)device->subgroup_size;
@@ -87,7 +92,9 @@ static Layout choose_layout(const Emitter *e, const Attention *a) {
   }
   bool generic = e->target->generic;
   l.rows = a->m == 1 ? 1 : !generic && a->m <= FEW_QUERIES ? FEW_QUERIES : 8;
-  if (!generic && a->m >= 64 && a->batch * a->m >= 256 * (int64_t)device->compute_units && device->max_shared_bytes >= 32 << 10) l.rows = 16;
+  if (!generic && a->m >= 64 && a->batch * a->m >= 256 * (int64_t)device->compute_units &&
+      device->max_shared_bytes >= 32 << 10)
+    l.rows = 16;
   l.threads = (int)MIN(a->m == 1 ? 256 : !generic && a->n <= 64 ? 64 : 128, device->max_threads);
   l.block = l.threads;
   l.tile_m = l.rows;
@@ -131,12 +138,14 @@ static Index result_row(Emitter *e, const Node *node, int64_t width) {
   const Attention *a = &node->u.attention;
   Tensor result = {.shape = node->shape};
   for (int i = 0; i < node->shape.rank; i++) result.stride[i] = a->stride[i] / a->v * width;
-  return index_add(e, row_start(e, a, &result), index_variable(e, "part", part_count(a), !a->span), a->batch * a->m * width);
+  return index_add(e, row_start(e, a, &result), index_variable(e, "part", part_count(a), !a->span),
+                   a->batch * a->m * width);
 }
 
 static void generate_store(Emitter *e, Node *node, int vector) {
   const Attention *a = &node->u.attention;
-  emit_open(e, "void store(int part, int batch, int m, int d, vec4 sums[%d], float reference, float total)", vector / 4);
+  emit_open(e, "void store(int part, int batch, int m, int d, vec4 sums[%d], float reference, float total)",
+            vector / 4);
   for (int i = 0; !a->span && i < vector / 4; i++)
     emit_line(e, "  sums[%d] = %s ? sums[%d] / total : vec4(0.0);", i, a->nan_to_zero ? "total > 0.0" : "true", i);
   Index row = result_row(e, node, a->v);
@@ -159,9 +168,13 @@ void generate_attention(Emitter *e) {
   e->kernel->prelude = attention_glsl;
   e->kernel->template = l.matrix ? attention_matrix_glsl : l.direct ? attention_direct_glsl : attention_plain_glsl;
   e->kernel->flops = 2.0 * (double)(a->batch * a->m * a->n) * (double)(a->d + a->v);
-  e->kernel->name = arena_format(e->arena, "attention %s %lldx%lldx%lldx%lld tile %lldx%d threads %d across %d parts %d",
-                                 l.planes ? "planes" : l.matrix ? "matrix" : "plain", (long long)a->batch, (long long)a->m, (long long)a->n,
-                                 (long long)a->d, (long long)l.tile_m, l.block, l.threads, l.teams_n, (int)part_count(a));
+  e->kernel->name =
+      arena_format(e->arena, "attention %s %lldx%lldx%lldx%lld tile %lldx%d threads %d across %d parts %d",
+                   l.planes   ? "planes"
+                   : l.matrix ? "matrix"
+                              : "plain",
+                   (long long)a->batch, (long long)a->m, (long long)a->n, (long long)a->d, (long long)l.tile_m, l.block,
+                   l.threads, l.teams_n, (int)part_count(a));
   if (l.matrix) emit_fragments(e, l.planes);
   emit_define(e, "ROWS", l.rows);
   emit_define(e, "BLOCK", l.block);

@@ -2,12 +2,9 @@
 #include "embedded.h"
 #include "kernels/emit.h"
 
-#include <stdlib.h>
-
 Target kernel_target(const ingot_device_info *device, const GraphState *state) {
-  const char *pick = getenv("INGOT_SCHEDULE");
-  Target target = {.device = device, .generic = state->generic, .fp16 = state->fp16};
-  target.pick = pick ? (int)strtol(pick, NULL, 10) : 0;
+  Target target = {
+      .device = device, .generic = state->generic, .fp16 = state->fp16, .scalar = state->scalar, .pick = state->pick};
   bool usable = device->features & INGOT_FEATURE_MATRIX && !state->plain;
   for (uint32_t i = 0; usable && i < device->matrix_shape_count; i++) {
     ingot_matrix_shape shape = device->matrix_shapes[i];
@@ -17,7 +14,7 @@ Target kernel_target(const ingot_device_info *device, const GraphState *state) {
                 shape.n * shape.k % (2 * device->subgroup_size) == 0;
     if (fits && shape.m * shape.n * shape.k > best->m * best->n * best->k) target.fragment = shape;
   }
-  target.planes = device->features & INGOT_FEATURE_MATRIX_FLOAT32 && !state->full_range;
+  target.planes = device->features & INGOT_FEATURE_MATRIX_FLOAT32 && !state->plain_fp32;
   return target;
 }
 
@@ -140,7 +137,7 @@ const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *targ
   for (int bits = 32; bits <= 64; bits *= 2)
     text_format(&text, "#if %s\n#define REAL_BITS %d\n%s#if USES_FUNCTIONS\n%s#endif\n#undef REAL_BITS\n#endif\n",
                 bits == 32 ? "1" : "USES_FLOAT64", bits, real_glsl, functions_glsl);
-  text_format(&text, "%s%s%s%s%s", kernel->matrix_units ? matrix_glsl : "", kernel->prelude ? kernel->prelude : "", kernel->template,
-              text_string(&kernel->globals), text_string(&kernel->functions));
+  text_format(&text, "%s%s%s%s%s", kernel->matrix_units ? matrix_glsl : "", kernel->prelude ? kernel->prelude : "",
+              kernel->template, text_string(&kernel->globals), text_string(&kernel->functions));
   return text.data;
 }

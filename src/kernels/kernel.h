@@ -23,16 +23,11 @@ typedef struct Target {
   bool generic;                /* sizes are arguments, so that other shapes can use the same kernel */
   bool fp16;
   bool planes; /* fp32 products may use the matrix units */
-  int pick; /* if not 0, picks other schedules than the best: for tests and for tuning */
+  bool scalar; /* this and the next are the graph's */
+  int pick;
 } Target;
 
 Target kernel_target(const ingot_device_info *device, const GraphState *state);
-
-/* A software device runs threads as the lanes of a CPU's vectors, and wants other kernels than a GPU. When a schedule
- * is picked, it gets a GPU's all the same, so that those can be tested on it. */
-static inline bool target_is_scalar(const Target *target) {
-  return target->device->kind == INGOT_DEVICE_SOFTWARE && !target->pick;
-}
 
 /* What a group touches. Groups with one signature share a kernel, and differ only in their operands' addresses. */
 typedef struct Survey {
@@ -52,8 +47,8 @@ typedef struct AddressWord {
 typedef struct Kernel {
   const char *name;
   const char *template, *prelude; /* the second is what several templates share, or NULL */
-  Text defines;            /* go before the template */
-  Text globals, functions; /* and these after it */
+  Text defines;                   /* go before the template */
+  Text globals, functions;        /* and these after it */
   bool full_subgroups, matrix_units;
   int64_t groups;
   LIST(uint32_t) words;

@@ -77,7 +77,7 @@ static bool find_windows(const Emitter *e, const Node *node, int *lanes, Block *
   /* Along a picture's rows the threads of a workgroup share loads through the cache, so a thread goes down the columns.
    * A window that loops over its rows has nothing to share that way. */
   bool down = count > 2 && taps <= SMALL_WINDOW;
-  for (int rows = target_is_scalar(e->target) ? 4 : 7; rows > 1; rows--)
+  for (int rows = e->target->scalar ? 4 : 7; rows > 1; rows--)
     if (kept[1 + down] % rows == 0 && node->count / *lanes / rows >= busy && rows * *lanes <= 32) {
       *block = (Block){kept[1 + down], down ? kept[0] * kept[1] : kept[0], rows, 1};
       break;

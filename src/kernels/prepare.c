@@ -12,7 +12,7 @@ static bool has_half_operands(const Node *node, const Target *target) {
 
 static bool suits_matrix_units(const Node *node, const Target *target) {
   const Product *p = &node->u.product;
-  if (!target->fragment.m || target_is_scalar(target) || p->k < 8) return false;
+  if (!target->fragment.m || target->scalar || p->k < 8) return false;
   /* Packing an operand in every run pays only if enough rows use it. */
   const Node *b = node->input[1]->node;
   bool packed_once = b->constant && !b->bulky, ample = p->m > FEW_ROWS && p->n > FEW_ROWS;
@@ -94,7 +94,8 @@ static Value normalize_columns(Graph *g, Value *b, int batch_rank) {
   bits = graph_binary(g, OP_MAX, graph_reduce(g, OP_MAX, bits, axes), graph_integer(g, INGOT_INT32, LEAST));
   bits = graph_binary(g, OP_MIN, bits, graph_integer(g, INGOT_INT32, 2 * ONE - LEAST));
   Value powers = graph_copy(g, graph_bitcast(g, bits, INGOT_FLOAT32), NULL, true);
-  Value inverses = graph_binary(g, OP_SUB, graph_integer(g, INGOT_INT32, 2 * (int64_t)ONE), graph_bitcast(g, powers, INGOT_INT32));
+  Value inverses =
+      graph_binary(g, OP_SUB, graph_integer(g, INGOT_INT32, 2 * (int64_t)ONE), graph_bitcast(g, powers, INGOT_INT32));
   *b = graph_binary(g, OP_MUL, *b, graph_bitcast(g, inverses, INGOT_FLOAT32));
   return powers;
 }
@@ -103,15 +104,20 @@ static Value normalize_columns(Graph *g, Value *b, int batch_rank) {
 static Node *scale_columns(Graph *g, Node *product, Value powers) {
   const Product *p = &product->u.product;
   bool rows_outermost = p->row_stride != p->n;
-  const Shape *shape = rows_outermost ? SHAPE(p->tiling.split * p->m, p->batch, 1, p->n) : SHAPE(p->tiling.split, p->batch, p->m, p->n);
-  Value inputs[] = {tensor_over(g, product, shape, NULL), graph_expand(g, graph_reshape(g, powers, SHAPE(p->batch, 1, p->n)), shape)};
+  const Shape *shape =
+      rows_outermost ? SHAPE(p->tiling.split * p->m, p->batch, 1, p->n) : SHAPE(p->tiling.split, p->batch, p->m, p->n);
+  Value inputs[] = {tensor_over(g, product, shape, NULL),
+                    graph_expand(g, graph_reshape(g, powers, SHAPE(p->batch, 1, p->n)), shape)};
   return graph_add(g, &(Node){NODE_MAP, OP_MUL, product->type, *shape, product->count, 2, inputs});
 }
 
 /* A copy of the weights that threads can read a vector at a time, unless they are stored so already. */
 static Value laid_out(Graph *g, const Node *product, const Target *target) {
   Value b = product->input[1];
-  bool narrow = target->fp16 && product->loose && b->type == INGOT_FLOAT32 && !target_is_scalar(target);
+  bool narrow = target->fp16 && product->loose && b->type == INGOT_FLOAT32 && !target->scalar;
+  /* A software device converts each weight again for every few rows, which costs it more than reading wider ones. */
+  if (target->scalar && b->node->bulky && b->type != product->type && product->u.product.m > FEW_ROWS)
+    return graph_copy(g, graph_cast(g, b, product->type), NULL, true);
   if (!b->node->constant || b->node->bulky || (tensor_is_identity(b) && !narrow)) return b;
   Node node = {.kind = NODE_MAP, .type = b->type, .shape = b->shape, .count = tensor_count(b), .keep = true};
   node.loose = narrow;

@@ -24,7 +24,9 @@ static bool length_is_fixed(const Emitter *e, int64_t length) {
   int64_t rows = e->group->reductions.at[0]->count;
   for (size_t i = 0; i < e->survey->reads.count; i++) {
     const Node *read = e->survey->reads.at[i];
-    fixed |= read->steady && read->constant && (read->count == length || (!e->group->root->constant && read->count % (rows * length) == 0 && read->count <= 4 * rows * length));
+    fixed |= read->steady && read->constant &&
+             (read->count == length ||
+              (!e->group->root->constant && read->count % (rows * length) == 0 && read->count <= 4 * rows * length));
   }
   return fixed;
 }
@@ -33,7 +35,7 @@ static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
   const ingot_device_info *device = e->target->device;
   int most = (int)MIN(MAX_THREADS, device->max_threads), least = r->across ? 1 : MIN((int)device->subgroup_size, most);
   int64_t busy = (int64_t)device->compute_units * THREADS_PER_UNIT;
-  if (target_is_scalar(e->target)) {
+  if (e->target->scalar) {
     /* Barriers cost more there than anything that they save, but old drivers cut long loops short. */
     r->sharers = fixed && r->length <= 4096 ? 1 : r->length <= 32768 ? (int)device->subgroup_size : most;
     r->threads = MAX(r->sharers, 32);
@@ -76,7 +78,8 @@ static Rows find_rows(Emitter *e) {
   r.length = r.across ? length : length / r.lanes;
   bool fixed = length_is_fixed(e, length);
   choose_threads(e, &r, fixed);
-  bool long_loop = r.length > 2 * (int64_t)r.sharers && e->survey->computed.count <= SHORT_PROGRAM && !target_is_scalar(e->target);
+  bool long_loop =
+      r.length > 2 * (int64_t)r.sharers && e->survey->computed.count <= SHORT_PROGRAM && !e->target->scalar;
   r.steps = r.passes ? r.passes : long_loop ? LOOP_STEPS : 1;
   r.limit = emit_size(e, r.length, fixed);
   return r;

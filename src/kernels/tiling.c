@@ -107,7 +107,28 @@ static const Costs matrix_costs = {.registers = 15.9,
                                    .dispatch = 5000,
                                    .alone = 0.396};
 
-static const Costs planes_costs = {.registers = 29.9, .shared = 0.963, .flops = 1310, .far_bytes = 85.8, .near_bytes = 201, .staging = 2.89, .gathering = 1.32, .row_bytes = 19, .result = 0.0692, .partial = 0.067, .split = 0.106, .start = 617, .latency = 433, .barrier = 353, .product = 32.5, .load = 4.02, .pass = 170, .item = 132, .ring = 2.6, .code = 34, .dispatch = 6500, .alone = 0.486};
+static const Costs planes_costs = {.registers = 29.9,
+                                   .shared = 0.963,
+                                   .flops = 1310,
+                                   .far_bytes = 85.8,
+                                   .near_bytes = 201,
+                                   .staging = 2.89,
+                                   .gathering = 1.32,
+                                   .row_bytes = 19,
+                                   .result = 0.0692,
+                                   .partial = 0.067,
+                                   .split = 0.106,
+                                   .start = 617,
+                                   .latency = 433,
+                                   .barrier = 353,
+                                   .product = 32.5,
+                                   .load = 4.02,
+                                   .pass = 170,
+                                   .item = 132,
+                                   .ring = 2.6,
+                                   .code = 34,
+                                   .dispatch = 6500,
+                                   .alone = 0.486};
 
 enum { REGISTER_FILE = 65536, THREAD_REGISTERS = 255, UNIT_THREADS = 2048 };
 
@@ -125,8 +146,10 @@ static double estimate(const Problem *p, const Tiling *t, const Tile *tile, cons
   double lanes = t->matrix ? target->device->subgroup_size : 1, bytes = t->matrix && !t->planes ? 2 : p->element_bytes;
   double stages = (double)tile->stages, steps = t->steps * t->taps, products = steps * t->rows * t->cols;
   double a_rows = tile->m + (t->taps - 1) * t->dilation, a_loads = ceil(a_rows * tile->k * bytes / 16 / tile->threads);
-  double registers = (t->rows * t->cols * (t->planes ? 8.0 : 4.0) * f.m * f.n + (t->ring * t->cols * f.n + f.m) * f.k * bytes) / lanes / 4 +
-                     a_loads * (4 * t->depth + 2 + p->gathered) + c->registers;
+  double registers =
+      (t->rows * t->cols * (t->planes ? 8.0 : 4.0) * f.m * f.n + (t->ring * t->cols * f.n + f.m) * f.k * bytes) /
+          lanes / 4 +
+      a_loads * (4 * t->depth + 2 + p->gathered) + c->registers;
   if (registers > THREAD_REGISTERS || registers * tile->threads > REGISTER_FILE) return INFINITY;
   double resident = fmin(REGISTER_FILE / (registers * tile->threads), fmin((double)UNIT_THREADS / tile->threads, 32));
   resident = fmin(resident, c->shared * shared_bytes(target) / (tile->cells * 16.0 + 1024));
@@ -224,7 +247,7 @@ static Tiling direct_tiling(const Problem *p, const Target *target) {
 }
 
 Tiling tiling_choose(const Problem *p, const Target *target) {
-  if (target_is_scalar(target)) return direct_tiling(p, target);
+  if (target->scalar) return direct_tiling(p, target);
   Search s = {p, target, .time = INFINITY};
   ingot_matrix_shape f = fragment_of(p->matrix, target);
   int lanes = p->matrix ? (int)target->device->subgroup_size : 1;

@@ -143,7 +143,8 @@ static void compute_map(Emitter *e, const Node *node, const Lanes *lanes, Reg *v
     if (node->op == OP_COPY || (node->op == OP_CAST && exact))
       *value = *a;
     else if (node->op == OP_CAST)
-      *value = (Reg){cast(e, from, node->type, a->text), .unrounded = from == INGOT_FLOAT32 && node->type == INGOT_FLOAT16 ? a->text : NULL};
+      *value = (Reg){cast(e, from, node->type, a->text),
+                     .unrounded = from == INGOT_FLOAT32 && node->type == INGOT_FLOAT16 ? a->text : NULL};
     else if (node->op == OP_BITCAST)
       value->text = emit_let(e, result, "%s", emit_decode(e, node->type, emit_encode(e, from, a->text)));
     else if (node->op == OP_WRAP_INDEX)
@@ -232,8 +233,7 @@ static void compute_fold(Emitter *e, const Node *node, const Lanes *lanes, Reg *
   }
   Lanes *first = lanes_through(e, lanes, &kept);
   int64_t count = tensor_count(&taps), rows = taps.shape.dim[outer];
-  if (count <= UNROLLED_TAPS || (count * lanes->count <= UNROLLED_TERMS && !target_is_scalar(e->target)) ||
-      e->early.phase) {
+  if (count <= UNROLLED_TAPS || (count * lanes->count <= UNROLLED_TERMS && !e->target->scalar) || e->early.phase) {
     fold_taps(e, node, &taps, first, false, values);
     return;
   }

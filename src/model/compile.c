@@ -218,9 +218,12 @@ static Task lower(Run *run, double *waited) {
   l.state.generic = shapes_will_change(run);
   l.state.fp16 = model->precision == INGOT_PRECISION_FP16;
   l.state.plain = model->plain;
-  l.state.full_range = model->full_range;
+  l.state.plain_fp32 = model->plain_fp32;
   const ingot_device_info *device = ingot_device_describe(model->runtime.device);
   l.state.max_loop_steps = device->max_loop_steps;
+  const char *pick = getenv("INGOT_SCHEDULE");
+  l.state.pick = pick ? (int)strtol(pick, NULL, 10) : 0;
+  l.state.scalar = device->kind == INGOT_DEVICE_SOFTWARE && !l.state.pick;
   l.state.has_link = !device->unified_memory;
   OnnxValue *values = NEW(run->arena, OnnxValue, run->output_count);
   onnx_lower(model->onnx, &l.graph, lower_inputs(&l), run->wanted, run->output_count, values);

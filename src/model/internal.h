@@ -79,12 +79,13 @@ struct ingot_model {
   Arena arena; /* for the lists below */
   LIST(ingot_buffer *) weights;
   LIST(ingot_kernel *) kernels; /* of the user's operators */
+  uint64_t weight_bytes;
   bool plain;
 
   pthread_mutex_t lock; /* guards the rest */
   Runtime runtime;
   ingot_precision precision;
-  bool full_range; /* fp32 products keep off the matrix units */
+  bool plain_fp32; /* fp32 products keep off the matrix units */
   int64_t usual_batch;
   bool *input_was_read;         /* by lowering, so that plans depend on its values */
   Entry *entries[CACHED_PLANS]; /* the latest first */

@@ -19,6 +19,9 @@ static ingot_status store_weight(void *user, const void *data, size_t size, ingo
   TRY(arena_try(&model->arena, make_room_for_weight, model));
   TRY(ingot_buffer_create(model->runtime.device, &(ingot_buffer_desc){size, .data = data}, buffer));
   model->weights.at[model->weights.count - 1] = *buffer;
+  /* Matrix units need a second copy of fp32 weights, which must not be what fills the device. */
+  model->weight_bytes += size;
+  model->plain_fp32 = model->weight_bytes > ingot_device_describe(model->runtime.device)->memory_bytes / 4;
   if (model->runtime.progress)
     model->runtime.progress(model->runtime.progress_user, "loading weights", model->weights.count, 0);
   return INGOT_OK;
@@ -132,14 +135,15 @@ static ingot_status attempt(Run run) {
 /* Gives up the shortcut that the latest attempt's values did not fit, if there was one. */
 static bool widen_range(ingot_model *model) {
   bool from_fp16 = model->runtime.overflowed && model->precision == INGOT_PRECISION_FP16;
-  if (!from_fp16 && (!model->runtime.out_of_range || model->full_range)) return false;
+  if (!from_fp16 && (!model->runtime.out_of_range || model->plain_fp32)) return false;
   forget_plans(model);
   if (from_fp16) {
     log_message(INGOT_LOG_WARNING, "a value is too large for fp16, so the model runs at its own precision from now on");
     model->precision = INGOT_PRECISION_MODEL;
   } else {
-    log_message(INGOT_LOG_INFO, "a value is beyond the matrix units' range, so the model's fp32 products do without them from now on");
-    model->full_range = true;
+    log_message(INGOT_LOG_INFO,
+                "a value is beyond the matrix units' range, so the model's fp32 products do without them from now on");
+    model->plain_fp32 = true;
   }
   return true;
 }

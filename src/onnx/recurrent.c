@@ -59,8 +59,9 @@ static Value gate(const Layer *l, Value gates, int which) {
  * of its own, so that the whole step is one row program. */
 static Value fed_back(const Layer *l, Value h, int which, int first, int end) {
   Call *c = l->c;
-  if (h->shape.dim[1] > FEW_SEQUENCES || l->recurrence->stride[1] != 1)
-    return gate(l, matmul(c, h, slice(c, l->recurrence, -1, first * l->hidden, (end - first) * l->hidden)), which - first);
+  if (h->shape.dim[1] > FEW_SEQUENCES || l->recurrence->stride[1] != 1 || graph_is_scalar(c->g))
+    return gate(l, matmul(c, h, slice(c, l->recurrence, -1, first * l->hidden, (end - first) * l->hidden)),
+                which - first);
   Value weights = unsqueeze(c, transpose(c, gate(l, l->recurrence, which)), 1);
   return reduce_axis(c, OP_ADD, multiply(c, unsqueeze(c, h, 2), weights), -1);
 }

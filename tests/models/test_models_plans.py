@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import ingot
 from pair import PRECISIONS, Pair, photographs, sentences
 
 pytestmark = pytest.mark.models
@@ -17,6 +18,15 @@ def test_dispatches_and_warm_runs(name, most, precision):
     before = pair.device.statistics()
     np.testing.assert_array_equal(pair.ours.run(None, feed), first)
     assert pair.device.statistics()._replace(submissions=0) == before._replace(submissions=0)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "vit_b16", "minilm"])
+def test_real_values_fit_the_range_of_the_matrix_units(name):
+    pair = Pair(name)
+    if pair.device.info.kind == "software" or ingot.Feature.MATRIX_FLOAT32 not in pair.device.info.features:
+        pytest.skip("the device keeps fp32 off its matrix units")
+    rows = pair.ours.profile(sentences(3, 50) if name == "minilm" else photographs(3))
+    assert any(" planes " in row.kernel for row in rows)
 
 
 def noise(height, width):
