@@ -76,7 +76,12 @@ def test_product_of_activations(check, a, b):
 )
 def test_convolution(check, shape, out, kernel, attributes):
     g = Graph()
-    check(g, g.Sigmoid(g.conv(g.input(*shape), shape[1], out, *kernel, **attributes)), kernel="matmul", suits_planes=out // attributes.get("group", 1) > 8)
+    check(
+        g,
+        g.Sigmoid(g.conv(g.input(*shape), shape[1], out, *kernel, **attributes)),
+        kernel="matmul",
+        suits_planes=out // attributes.get("group", 1) > 8,
+    )
 
 
 @pytest.mark.parametrize("channels, multiplier, size", [(16, 1, 28), (6, 2, 9)])

@@ -72,7 +72,9 @@ static void *reserve(Arena *arena, size_t count, size_t size) {
   return arena->next - bytes;
 }
 
-void *arena_alloc(Arena *arena, size_t count, size_t size) { return memset(reserve(arena, count, size), 0, count * size); }
+void *arena_alloc(Arena *arena, size_t count, size_t size) {
+  return memset(reserve(arena, count, size), 0, count * size);
+}
 
 void *arena_copy(Arena *arena, const void *data, size_t size) {
   void *copy = reserve(arena, size, 1);

@@ -187,7 +187,8 @@ void graph_split_attention(Graph *g, Node *node, int64_t span) {
     note->offset = parts * (node->count + i * rows);
     notes[i] = graph_expand(g, note, &sums->shape);
   }
-  Value weights = graph_unary(g, OP_EXP, graph_binary(g, OP_SUB, notes[0], graph_reduce_at_once(g, OP_MAX, notes[0], 1)));
+  Value weights =
+      graph_unary(g, OP_EXP, graph_binary(g, OP_SUB, notes[0], graph_reduce_at_once(g, OP_MAX, notes[0], 1)));
   Value total = graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, notes[1]), 1);
   Value y = graph_binary(g, OP_DIV, graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, sums), 1), total);
   Value zero = graph_number(g, INGOT_FLOAT32, 0);

@@ -61,11 +61,13 @@ Value graph_copy(Graph *g, Value x, const int *order, bool keep) {
 
 static Value reorder(Graph *g, Value x, const int *order, int depth) {
   const Node *node = x->node;
-  if (!tensor_is_identity(x) || !shape_equal(&x->shape, &node->shape) || node->kind != NODE_MAP || depth == MAX_REORDERED)
+  if (!tensor_is_identity(x) || !shape_equal(&x->shape, &node->shape) || node->kind != NODE_MAP ||
+      depth == MAX_REORDERED)
     return node->bulky || tensor_distinct(x) < tensor_count(x) ? x : graph_copy(g, x, order, true);
   Value inputs[3];
   for (int i = 0; i < node->input_count; i++) inputs[i] = reorder(g, node->input[i], order, depth + 1);
-  Node moved = {.kind = NODE_MAP, .op = node->op, .type = node->type, .input_count = node->input_count, .input = inputs};
+  Node moved = {
+      .kind = NODE_MAP, .op = node->op, .type = node->type, .input_count = node->input_count, .input = inputs};
   return add_over(g, &moved, &x->shape, order);
 }
 

@@ -49,8 +49,8 @@ static void merge(Graph *g, const Family *family) {
                               : graph_expand(g, graph_number(g, first->type, 0), SHAPE(sibling->product->u.product.n));
   }
   const Product *p = &first->u.product;
-  Node *product =
-      graph_product(g, first->type, first->input[0], graph_concat(g, weights, family->count, -1), p->batch_rank, p->m_rank, false);
+  Node *product = graph_product(g, first->type, first->input[0], graph_concat(g, weights, family->count, -1),
+                                p->batch_rank, p->m_rank, false);
   Value all = tensor_over(g, product, SHAPE(p->m, product->u.product.n), NULL);
   if (biased) all = graph_binary(g, OP_ADD, all, graph_concat(g, biases, family->count, 0));
   int64_t start = 0;

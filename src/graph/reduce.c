@@ -69,18 +69,22 @@ static int64_t piece_length(Graph *g, int64_t dim, int64_t wanted) {
   return wanted;
 }
 
-/* Two stages serve few long rows, which would leave most of the GPU idle, and rows that lie in short runs, as a group of
- * channels does. Returns whether x is such a case. */
+/* Two stages serve few long rows, which would leave most of the GPU idle, and rows that lie in short runs, as a group
+ * of channels does. Returns whether x is such a case. */
 static bool find_stage(Graph *g, Value x, unsigned axes, Stage *stage) {
   int order[MAX_RANK], at = x->shape.rank;
   tensor_order(x, order);
   int64_t length = reduced_count(x, axes), run = 1;
-  for (; at && (axes >> order[at - 1] & 1 || x->shape.dim[order[at - 1]] == 1); at--) run *= x->shape.dim[order[at - 1]];
+  for (; at && (axes >> order[at - 1] & 1 || x->shape.dim[order[at - 1]] == 1); at--)
+    run *= x->shape.dim[order[at - 1]];
   if (!tensor_count(x) || x->shape.rank == MAX_RANK || length < ROW_PIECE / 4) return false;
   bool across = run < SHORT_RUN;
   int64_t together = across ? COLUMNS_PER_GROUP : 1, groups = tensor_count(x) / length / together;
-  bool scattered = across && run > 1, few = groups < (length * together < 4 * (int64_t)LONG_ROW ? 1 : 8) * (int64_t)BUSY_GROUPS;
-  if (!scattered && length < 128 * (int64_t)LONG_ROW && !(few && length * together >= (across ? 2 : 1) * (int64_t)LONG_ROW)) return false;
+  bool scattered = across && run > 1,
+       few = groups < (length * together < 4 * (int64_t)LONG_ROW ? 1 : 8) * (int64_t)BUSY_GROUPS;
+  if (!scattered && length < 128 * (int64_t)LONG_ROW &&
+      !(few && length * together >= (across ? 2 : 1) * (int64_t)LONG_ROW))
+    return false;
 
   int64_t wanted = ROW_PIECE / together, taken = 1, slack = g->state->generic ? 16 : 4;
   *stage = (Stage){.cut = -1};
@@ -128,7 +132,8 @@ Value graph_reduce(Graph *g, Op op, Value x, unsigned axes) {
   if (length == 1) return x;
   if ((x->windowed && length <= MAX_TAPS) || (!g->state->generic && length <= 4)) return graph_fold(g, op, x, axes);
   Stage stage;
-  return find_stage(g, x, axes, &stage) ? reduce_in_stages(g, op, x, axes, stage) : add_reduction(g, NODE_REDUCE, op, x, axes);
+  return find_stage(g, x, axes, &stage) ? reduce_in_stages(g, op, x, axes, stage)
+                                        : add_reduction(g, NODE_REDUCE, op, x, axes);
 }
 
 static Value divided(Graph *g, Value sum, int64_t count) {

@@ -177,7 +177,8 @@ static void watch(Emitter *e, const Reg *const *values, int count, Guard guard) 
   }
   if (!needed) return;
   emit_address(e, NULL);
-  emit_line(e, "  if (%s) watch_overflow(vec4(%s, %s, %s, %s), vec4(%s, %s, %s, %s));", guard ? guard : "true", t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]);
+  emit_line(e, "  if (%s) watch_overflow(vec4(%s, %s, %s, %s), vec4(%s, %s, %s, %s));", guard ? guard : "true", t[0],
+            t[1], t[2], t[3], t[4], t[5], t[6], t[7]);
 }
 
 const char *emit_eight(Emitter *e, ingot_type type, const Reg *values, bool planes) {

@@ -38,6 +38,26 @@ int64_t attention_span(const Node *node, const Target *target) {
   return parts < 2 || a->span || node->constant || target->scalar ? 0 : ceil_div(blocks, parts) * LEAST_SPAN;
 }
 
+/* By rising work for each compute unit, and then what wide heads fall back on. */
+enum { ONE_TEAM, TWO_TEAMS, FOUR_TEAMS, MANY_ROWS, MANY_KEYS, MANY_OF_BOTH, SMALL, SMALLEST, NO_OPTION };
+
+static const struct Option {
+  int rows, teams_m, teams_n, keys; /* rows and keys are in fragments */
+  int fallback;
+} options[] = {[ONE_TEAM] = {1, 1, 4, 8, TWO_TEAMS},   [TWO_TEAMS] = {1, 2, 2, 8, MANY_ROWS},
+               [FOUR_TEAMS] = {1, 4, 2, 8, MANY_ROWS}, [MANY_ROWS] = {1, 4, 1, 4, SMALL},
+               [MANY_KEYS] = {1, 8, 1, 8, MANY_ROWS},  [MANY_OF_BOTH] = {2, 4, 1, 2, MANY_ROWS},
+               [SMALL] = {1, 2, 1, 2, SMALLEST},       [SMALLEST] = {1, 1, 1, 1, NO_OPTION}};
+
+static int first_option(const Attention *a, bool planes, const Target *target) {
+  if (target->pick) return abs(target->pick % NO_OPTION);
+  int64_t fragments = part_count(a) * a->batch * ceil_div(a->m, target->fragment.m);
+  double work = (double)fragments / target->device->compute_units;
+  if (target->generic) return work <= 2 ? TWO_TEAMS : MANY_ROWS;
+  if (work <= 4.5) return work <= 1 ? ONE_TEAM : work <= 2 ? TWO_TEAMS : FOUR_TEAMS;
+  return a->n < 512 ? MANY_ROWS : work < 32 || planes ? MANY_KEYS : MANY_OF_BOTH;
+}
+
 static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) {
   const Target *target = e->target;
   ingot_matrix_shape f = target->fragment;
@@ -48,26 +68,20 @@ static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) 
   }
   bool planes = !half && target->planes && a->v >= 8;
   if (!(half || planes) || !f.m || f.n != f.k || a->m == 1 || target->scalar) return false;
-  /* Rows of fragments, teams along m and n, and fragments of keys, by rising work for each compute unit. */
-  static const int options[][4] = {{1, 1, 4, 8}, {1, 2, 2, 8}, {1, 4, 2, 8}, {1, 4, 1, 4},
-                                   {1, 8, 1, 8}, {2, 4, 1, 2}, {1, 2, 1, 2}, {1, 1, 1, 1}};
-  int64_t work = ceil_div(2 * part_count(a) * a->batch * ceil_div(a->m, f.m), target->device->compute_units);
-  size_t first = work <= 2 ? 0 : work <= 4 ? 1 : work <= 9 ? 2 : a->n < 512 ? 3 : work < 64 || planes ? 4 : 5;
-  if (target->generic) first = work <= 4 ? 1 : 3;
-  if (target->pick) first = (size_t)abs(target->pick) % COUNT_OF(options);
-  /* One that does not fit takes half the keys, and then falls back on the fourth and the last two. */
-  for (size_t i = first; i < COUNT_OF(options); i = i == 3 || i > 5 ? MAX(i + 1, 6) : 3)
-    for (int halved = planes || (!target->generic && 2 * a->n <= options[i][3] * (int64_t)f.n); halved <= 1 + planes;
-         halved++) {
-      Layout l = {true, planes, .rows = options[i][0], .teams_n = options[i][2],
-                  .block = MAX(options[i][3] >> halved, 1) * (int)f.n};
+  for (int i = first_option(a, planes, target); i != NO_OPTION; i = options[i].fallback) {
+    const struct Option *o = &options[i];
+    int least = MIN(o->keys, 2);
+    bool halved = planes || (!target->generic && 2 * a->n <= o->keys * (int64_t)f.n);
+    for (int keys = MAX(o->keys >> halved, least); keys >= least; keys /= 2) {
+      Layout l = {true, planes, .rows = o->rows, .teams_n = o->teams_n, .block = keys * (int)f.n};
       l.k_width = round_up(a->d, f.k);
       l.v_width = round_up(a->v, f.n);
       int64_t held = l.rows * ((1 + planes) * l.k_width / 2 + l.v_width + 2 * l.block / l.teams_n);
-      if ((held > MAX_HELD && i + 1 < COUNT_OF(options)) || !fit_matrix(target, &l, options[i][1])) continue;
+      if ((held > MAX_HELD && i != SMALLEST) || !fit_matrix(target, &l, o->teams_m)) continue;
       *layout = l;
       return true;
     }
+  }
   return false;
 }
 

@@ -137,7 +137,8 @@ const char *emit_decode(Emitter *e, ingot_type type, const char *bits);
 void emit_load(Emitter *e, Node *node, const Lanes *lanes, Reg *values);
 void emit_store(Emitter *e, Node *node, const Lanes *lanes, const Reg *values);
 
-/* Eight values of `type` as matrix.glsl's Eight: whole for two `planes`, and else as fp16, with an overflow reported. */
+/* Eight values of `type` as matrix.glsl's Eight: whole for two `planes`, and else as fp16, with an overflow reported.
+ */
 const char *emit_eight(Emitter *e, ingot_type type, const Reg *values, bool planes);
 
 /* Values (value.c) */

@@ -77,7 +77,10 @@ static bool find_windows(const Emitter *e, const Node *node, int *lanes, Block *
   /* Along a picture's rows the threads of a workgroup share loads through the cache, so a thread goes down the columns.
    * A window that loops over its rows has nothing to share that way. */
   bool down = count > 2 && taps <= SMALL_WINDOW;
-  for (int rows = e->target->scalar ? 4 : 7; rows > 1; rows--)
+  /* Where memory is the limit, a GPU does best with many threads of a small square each. */
+  bool square = down && !e->target->scalar && kept[2] % 4 == 0 && node->count >= 256 * busy;
+  if (square) *lanes = MIN(*lanes, 4);
+  for (int rows = e->target->scalar || square ? 4 : 7; rows > 1; rows--)
     if (kept[1 + down] % rows == 0 && node->count / *lanes / rows >= busy && rows * *lanes <= 32) {
       *block = (Block){kept[1 + down], down ? kept[0] * kept[1] : kept[0], rows, 1};
       break;

@@ -37,7 +37,8 @@ static void generate_load_a(Emitter *e, const Product *p, Value a, bool ragged) 
   Lanes *lanes = lanes_along(e, "k", p->tiling.matrix ? 8 : 4, p->k, p->fixed, ragged);
   lanes_walk(e, lanes, a, rows_end, a->shape.rank, row);
   const Reg *values = emit_value_or_zero(e, a->node, lanes);
-  emit_line(e, "  return %s;", p->tiling.matrix ? emit_eight(e, a->type, values, p->tiling.planes) : emit_quad(e, values));
+  emit_line(e, "  return %s;",
+            p->tiling.matrix ? emit_eight(e, a->type, values, p->tiling.planes) : emit_quad(e, values));
   emit_close(e);
 }
 
@@ -111,8 +112,11 @@ void generate_matmul(Emitter *e) {
   e->kernel->flops += 2.0 * (double)(p->batch * p->m * p->n) * (double)(p->k * t->taps);
   e->kernel->name = arena_format(
       e->arena, "matmul %s %lldx%lldx%lldx%lld tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d taps %d thrift %d",
-      t->planes ? "planes" : t->matrix ? "matrix" : "plain", (long long)p->batch, (long long)p->m, (long long)p->n, (long long)p->k * t->taps,
-      tile.m, tile.n, tile.k, t->teams_m, t->teams_n, t->teams_k, t->depth, t->ring, t->split, t->taps, t->thrift);
+      t->planes   ? "planes"
+      : t->matrix ? "matrix"
+                  : "plain",
+      (long long)p->batch, (long long)p->m, (long long)p->n, (long long)p->k * t->taps, tile.m, tile.n, tile.k,
+      t->teams_m, t->teams_n, t->teams_k, t->depth, t->ring, t->split, t->taps, t->thrift);
   const struct {
     const char *name;
     int64_t value;

@@ -103,7 +103,9 @@ void ahead_start(const Run *run) {
   while (ahead->count <= ahead->lateness) {
     Guess *guess = spare_guess(ahead);
     if (!guess->has_thread) guess->has_thread = worker_start(&guess->thread, work, guess);
-    if (!guess->has_thread || arena_try(&guess->arena, describe, &(Prediction){run, ports, growth, (int64_t)ahead->count + 1, guess})) return;
+    if (!guess->has_thread ||
+        arena_try(&guess->arena, describe, &(Prediction){run, ports, growth, (int64_t)ahead->count + 1, guess}))
+      return;
     ahead->started[ahead->count++] = guess;
     tell(guess, GUESS_PLANNING);
   }

@@ -120,7 +120,8 @@ static Value lower_mean_variance_normalization(Call *c) {
   Ints given = attr_ints(c, "axes");
   unsigned axes = axes_mask(c, given.at ? given : (Ints){(const int64_t[]){0, 2, 3}, 3}, rank_of(x));
   Value mean, deviation = unary(c, OP_SQRT, graph_variance(c->g, widen(c, x), axes, &mean));
-  return cast(c, divide(c, subtract(c, widen(c, x), mean), plus(c, deviation, attr_float(c, "epsilon", 1e-9f))), x->type);
+  return cast(c, divide(c, subtract(c, widen(c, x), mean), plus(c, deviation, attr_float(c, "epsilon", 1e-9f))),
+              x->type);
 }
 
 Value lp_norm(Call *c, Value x, unsigned axes) {

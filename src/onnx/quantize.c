@@ -11,7 +11,8 @@ static bool is_byte(Value x, Value zero) {
 
 /* How many steps a byte lies from its zero point, as float16: exact, small in memory, and what matrix units take. */
 static Value steps_of(Call *c, Value x, Value zero) {
-  require(c, is_byte(x, zero), "a quantised operand is %s, and must have 8 bits like its zero point", ingot_type_name(x->type));
+  require(c, is_byte(x, zero), "a quantised operand is %s, and must have 8 bits like its zero point",
+          ingot_type_name(x->type));
   return cast(c, centred(c, x, zero), INGOT_FLOAT16);
 }
 
@@ -136,7 +137,8 @@ static Value lower_qlinear_matmul(Call *c) {
 static Value lower_qlinear_conv(Call *c) {
   Scaled x = scaled_input(c, 0), w = scaled_input(c, 3);
   int rank = rank_of(x.x);
-  Value sums = add_optional(c, as_real(c, integer_conv(c, x.x, x.zero, w.x, w.zero)), along(c, optional_input(c, 8), 1, rank));
+  Value sums =
+      add_optional(c, as_real(c, integer_conv(c, x.x, x.zero, w.x, w.zero)), along(c, optional_input(c, 8), 1, rank));
   return requantize_sums(c, sums, along(c, product_scale(c, x, w), 1, rank), 6);
 }
 

@@ -63,9 +63,9 @@ typedef struct Runtime {
   ingot_progress_fn progress;
   void *progress_user;
   atomic_bool cancel;
-  bool overflowed; /* a result did not fit the fp16 in which it was stored */
+  bool overflowed;   /* a result did not fit the fp16 in which it was stored */
   bool out_of_range; /* an operand did not fit the planes in which matrix units take fp32 */
-  uint32_t runs;   /* the seed of random operators */
+  uint32_t runs;     /* the seed of random operators */
   double compile_seconds;
 } Runtime;
 
@@ -103,7 +103,7 @@ typedef struct Plan {
   LIST(Constant *) constants;
   LIST(int) slots; /* the graph's slot for each of the plan's, from SLOT_FIRST_FREE on */
   uint64_t arena_bytes, live_bytes;
-  bool fleeting; /* its next run is likely its last, and so is not worth a recording that is kept */
+  bool fleeting;                    /* its next run is likely its last, and so is not worth a recording that is kept */
   Recording recordings[RECORDINGS]; /* the latest first */
 } Plan;
 

@@ -165,7 +165,8 @@ void plan_run(Plan *plan, Arena *scratch, const Binding *bindings, const Profile
   if (profiler)
     profile(plan, scratch, bindings, profiler);
   else if (fleeting)
-    arena_check(scratch, sequence_wait(runtime->stream, arena_try(scratch, start_in_pieces, &(Pieces){plan, scratch, bindings})));
+    arena_check(scratch, sequence_wait(runtime->stream,
+                                       arena_try(scratch, start_in_pieces, &(Pieces){plan, scratch, bindings})));
   else
     arena_check(scratch, sequence_run(runtime->stream, find_recording(plan, scratch, bindings), &runtime->cancel));
   runtime->overflowed = status[STATUS_OVERFLOW];

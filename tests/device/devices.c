@@ -53,8 +53,8 @@ DEFINE_TEST(a_disabled_feature_takes_those_that_need_it) {
   ingot_device *plain;
   OK(ingot_device_open(&(ingot_device_options){.disable = INGOT_FEATURE_FLOAT16}, &plain));
   const ingot_device_info *info = ingot_device_describe(plain);
-  uint32_t gone =
-      INGOT_FEATURE_FLOAT16 | INGOT_FEATURE_MATRIX | INGOT_FEATURE_MATRIX_CONVERSION | INGOT_FEATURE_MATRIX_BFLOAT16 | INGOT_FEATURE_MATRIX_FLOAT32;
+  uint32_t gone = INGOT_FEATURE_FLOAT16 | INGOT_FEATURE_MATRIX | INGOT_FEATURE_MATRIX_CONVERSION |
+                  INGOT_FEATURE_MATRIX_BFLOAT16 | INGOT_FEATURE_MATRIX_FLOAT32;
   assert_int_equal(info->features, ingot_device_describe(device)->features & ~gone);
   assert_true(info->matrix_off_why && !info->matrix_shape_count);
   ingot_kernel *kernel;
