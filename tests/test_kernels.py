@@ -8,7 +8,8 @@ import pytest
 import ingot
 from graphs import Graph
 
-# A schedule other than the best is how a software device comes to use a GPU's kernels. "Planes" is fp32 on matrix units.
+# A schedule other than the best is how a software device comes to use a GPU's kernels.
+# "Planes" is fp32 on matrix units.
 MODES = {
     "plain": ("model", 0, False),
     "plain-free": ("model", 0, True),
@@ -76,9 +77,10 @@ def test_product_of_activations(check, a, b):
 )
 def test_convolution(check, shape, out, kernel, attributes):
     g = Graph()
+    y = g.Sigmoid(g.conv(g.input(*shape), shape[1], out, *kernel, **attributes))
     check(
         g,
-        g.Sigmoid(g.conv(g.input(*shape), shape[1], out, *kernel, **attributes)),
+        y,
         kernel="matmul",
         suits_planes=out // attributes.get("group", 1) > 8,
     )
