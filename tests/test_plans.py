@@ -178,6 +178,21 @@ def test_a_recurrent_step_takes_one_barrier(cell, gates, options, monkeypatch):
     assert barriers(12) - barriers(6) == 6
 
 
+def test_a_mask_that_holds_for_every_query_is_not_spread_over_them():
+    g = Graph()
+    every = g.Unsqueeze(g.GreaterOrEqual(g.Range(0, 200, 1), 0), [1])
+    some = g.Unsqueeze(g.GreaterOrEqual(g.Range(0, 200, 1), 1), [1])
+    keys = g.input(value=g.values(1, 300) > 0)
+    scores = g.MatMul(g.input(200, 8), g.input(8, 300))
+    values = g.input(300, 8)
+
+    def mask_bytes(queries):
+        y = g.MatMul(g.Softmax(g.Add(scores, g.Where(g.And(queries, keys), 0.0, -9.0))), values)
+        return g.check(y).statistics().activation_bytes
+
+    assert mask_bytes(every) < 200 * 300 < mask_bytes(some)
+
+
 def test_a_group_normalisation_is_three_dispatches():
     g = Graph()
     x = g.Transpose(g.input(1, 40, 32, 12), perm=[0, 3, 1, 2])

@@ -106,9 +106,21 @@ static bool known_number(Value x, double *number) {
   return true;
 }
 
+/* Whether x is a small constant that holds everywhere. Exporters start an attention's mask from one, which would make
+ * it seem to differ from query to query. */
+static bool always_holds(Graph *g, Value x) {
+  if (x->type != INGOT_BOOL || !x->node->constant || x->node->host_depth < 0 || !x->node->count) return false;
+  return !memchr(host_evaluate(g, x->node), 0, (size_t)x->node->count);
+}
+
 Value graph_binary(Graph *g, Op op, Value a, Value b) {
   check_same_type(g, a, b);
   check_operand(g, op, a->type);
+  for (int side = 0; op == OP_AND && side < 2; side++)
+    if (always_holds(g, side ? b : a)) {
+      Shape shape = shape_broadcast(g, &a->shape, &b->shape);
+      return graph_expand(g, side ? a : b, &shape);
+    }
   double number;
   if ((op == OP_POW || op == OP_DIV) && !a->node->constant && known_number(b, &number)) {
     Shape shape = shape_broadcast(g, &a->shape, &b->shape);

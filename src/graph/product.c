@@ -63,6 +63,18 @@ static Value with_batch(Graph *g, Value x, const Shape *batch) {
   return graph_expand(g, x, &shape);
 }
 
+/* x before it was cast from float32 to float16, if it was. */
+static Value unrounded(Graph *g, Value x) {
+  const Node *node = x->node;
+  if (x->type != INGOT_FLOAT16 || !node_is_map(node, OP_CAST) || node->input[0]->type != INGOT_FLOAT32 ||
+      !tensor_is_identity(node->input[0]))
+    return x;
+  Tensor *wide = tensor_copy(g, x);
+  wide->node = node->input[0]->node;
+  wide->type = INGOT_FLOAT32;
+  return wide;
+}
+
 static Value multiply(Graph *g, ingot_type type, Value a, Value b) {
   check_operands(g, a, b);
   if (a->shape.rank < 2 || b->shape.rank < 2 || a->shape.dim[a->shape.rank - 1] != b->shape.dim[b->shape.rank - 2])
@@ -84,8 +96,10 @@ static Value multiply(Graph *g, ingot_type type, Value a, Value b) {
 
   /* One row by quantised weights that are stored along k is bound by reading them, which a row program does best. */
   if (tensor_count(a) == a->shape.dim[rank - 1] && b->node->bulky && b->stride[rank - 2] == 1 && !g->state->plain) {
-    Value terms = graph_binary(g, OP_MUL, graph_cast(g, graph_move_axis(g, b, -1, -2), type), graph_cast(g, a, type));
-    return graph_move_axis(g, graph_reduce(g, OP_ADD, terms, 1u << (rank - 1)), -1, -2);
+    ingot_type wide = type == INGOT_FLOAT16 ? INGOT_FLOAT32 : type;
+    Value terms = graph_binary(g, OP_MUL, graph_cast(g, graph_move_axis(g, unrounded(g, b), -1, -2), wide),
+                               graph_cast(g, a, wide));
+    return graph_cast(g, graph_move_axis(g, graph_reduce(g, OP_ADD, terms, 1u << (rank - 1)), -1, -2), type);
   }
   int batch_rank = product_order(a, b, order), b_order[MAX_RANK];
   for (int i = 0, next = 0; i < rank; i++)
@@ -133,14 +147,18 @@ static void outputs_last(int rank, int *order) {
 
 /* One input channel for each output channel: a weighted sum of taps, with nothing for matrix units to do. */
 static Value depthwise(Graph *g, Value windows, Value weights, const Shape *shape) {
-  int spatial = weights->shape.rank - 2, order[MAX_RANK];
+  int spatial = shape->rank - 2, order[MAX_RANK];
   int64_t channels = windows->shape.dim[1];
   outputs_last(spatial + 2, order);
   if (weights->node->constant) weights = graph_copy(g, weights, order, true);
   Value taps = split_groups(g, graph_squeeze(g, weights, 1), 0, channels);
-  for (int i = 0; i < spatial; i++) taps = graph_unsqueeze(g, taps, 2);
+  unsigned axes = 0;
+  for (int i = 0; i < spatial; i++) {
+    taps = graph_unsqueeze(g, taps, 2);
+    axes |= 1u << (3 + spatial + i);
+  }
   Value products = graph_binary(g, OP_MUL, graph_unsqueeze(g, windows, 2), taps);
-  return graph_reshape(g, graph_fold(g, OP_ADD, products, ((1u << spatial) - 1) << (3 + spatial)), shape);
+  return graph_reshape(g, graph_fold(g, OP_ADD, products, axes), shape);
 }
 
 static Value convolve(Graph *g, ingot_type type, Value x, Value weights, const Window *window, int64_t groups) {

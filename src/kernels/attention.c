@@ -70,7 +70,7 @@ static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) 
   if (!(half || planes) || !f.m || f.n != f.k || a->m == 1 || target->scalar) return false;
   for (int i = first_option(a, planes, target); i != NO_OPTION; i = options[i].fallback) {
     const struct Option *o = &options[i];
-    int least = MIN(o->keys, 2);
+    int least = i < SMALL ? 2 : 1;
     bool halved = planes || (!target->generic && 2 * a->n <= o->keys * (int64_t)f.n);
     for (int keys = MAX(o->keys >> halved, least); keys >= least; keys /= 2) {
       Layout l = {true, planes, .rows = o->rows, .teams_n = o->teams_n, .block = keys * (int)f.n};

@@ -17,21 +17,24 @@ typedef struct Rows {
   const char *limit;
 } Rows;
 
-/* A weight as long as the row, such as a normalisation's scale, or with a whole number of rows for each row, such as a
- * product's, shows that no input shape changes that length. */
-static bool length_is_fixed(const Emitter *e, int64_t length) {
-  bool fixed = !e->target->generic;
-  int64_t rows = e->group->reductions.at[0]->count;
+typedef enum Fixed { FIXED_NOTHING, FIXED_LENGTH, FIXED_ALL } Fixed;
+
+/* Which sizes no input shape changes. A weight as long as the row, such as a normalisation's scale, shows that of the
+ * length. One with a row for each row, or for each of up to four gates, shows it of their number too. */
+static Fixed fixed_sizes(const Emitter *e, int64_t length) {
+  Fixed fixed = e->target->generic ? FIXED_NOTHING : FIXED_ALL;
+  int64_t all = e->group->reductions.at[0]->count * length;
   for (size_t i = 0; i < e->survey->reads.count; i++) {
     const Node *read = e->survey->reads.at[i];
-    fixed |= read->steady && read->constant &&
-             (read->count == length ||
-              (!e->group->root->constant && read->count % (rows * length) == 0 && read->count <= 4 * rows * length));
+    if (!read->steady || !read->constant) continue;
+    if (read->count == length) fixed = MAX(fixed, FIXED_LENGTH);
+    if (all > length && read->count % all == 0 && read->count <= 4 * all && !e->group->root->constant)
+      fixed = FIXED_ALL;
   }
   return fixed;
 }
 
-static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
+static void choose_threads(const Emitter *e, Rows *r, Fixed fixed) {
   const ingot_device_info *device = e->target->device;
   int most = (int)MIN(MAX_THREADS, device->max_threads), least = r->across ? 1 : MIN((int)device->subgroup_size, most);
   int64_t busy = (int64_t)device->compute_units * THREADS_PER_UNIT;
@@ -51,8 +54,7 @@ static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
   int limit = r->across ? most / 2 : most;
   for (r->sharers = 1; r->sharers < MIN(limit, r->length); r->sharers *= 2) {
     bool held = r->length * r->lanes <= (int64_t)r->sharers * MAX_HELD / 2 || r->across;
-    if (held && r->sharers >= MIN(least, ceil_div(r->length, 4)) && r->count * r->sharers >= busy &&
-        !e->target->generic)
+    if (held && r->sharers >= MIN(least, ceil_div(r->length, 4)) && r->count * r->sharers >= busy && fixed == FIXED_ALL)
       break;
   }
   if (r->across) r->sharers = MIN(r->sharers, r->count < 64 ? limit : 32);
@@ -76,7 +78,7 @@ static Rows find_rows(Emitter *e) {
   int64_t length = tensor_count(&r.reduced);
   r.count = r.across ? first->count / r.lanes : first->count;
   r.length = r.across ? length : length / r.lanes;
-  bool fixed = length_is_fixed(e, length);
+  Fixed fixed = fixed_sizes(e, length);
   choose_threads(e, &r, fixed);
   bool long_loop =
       r.length > 2 * (int64_t)r.sharers && e->survey->computed.count <= SHORT_PROGRAM && !e->target->scalar;

@@ -135,6 +135,8 @@ static void compute_map(Emitter *e, const Node *node, const Lanes *lanes, Reg *v
   for (int i = 1; i < node->input_count; i++) in[i] = emit_input(e, node->input[i], lanes);
   ingot_type from = node->input[0]->type;
   const char *text = map_text(e, node), *result = type_register(e, node->type);
+  int bits = ingot_type_bits(from);
+  bool is_field = type_class(from) == CLASS_UNSIGNED && bits <= 8 && node->type == INGOT_FLOAT32;
   for (int lane = 0; lane < lanes->count; lane++) {
     const Reg *a = &in[0][lane];
     const char *b = in[1] ? in[1][lane].text : NULL;
@@ -142,6 +144,8 @@ static void compute_map(Emitter *e, const Node *node, const Lanes *lanes, Reg *v
     bool exact = a->word && type_is_float(from) && (node->type == INGOT_FLOAT32 || node->type == a->format);
     if (node->op == OP_COPY || (node->op == OP_CAST && exact))
       *value = *a;
+    else if (node->op == OP_CAST && is_field && a->word && a->format == from)
+      value->text = emit_let(e, result, "field_value(%s, %d, %d)", a->word, a->part * bits, bits);
     else if (node->op == OP_CAST)
       *value = (Reg){cast(e, from, node->type, a->text),
                      .unrounded = from == INGOT_FLOAT32 && node->type == INGOT_FLOAT16 ? a->text : NULL};
