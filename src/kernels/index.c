@@ -184,16 +184,38 @@ void index_walk(Emitter *e, const Walk *walk, int64_t offset, Index *index, int 
   }
 }
 
+typedef struct Divisor {
+  const char *value, *multiplier; /* the second is memory.glsl's, for a divisor that is an argument */
+} Divisor;
+
+static const Divisor *divisor_of(Emitter *e, const Atom *quotient) {
+  Key key = {KEY_DIVISOR, quotient};
+  Divisor *divisor = emit_recall(e, &key, sizeof key);
+  if (divisor) return divisor;
+  divisor = NEW(e->arena, Divisor, 1);
+  divisor->value = emit_size(e, quotient->divisor, quotient->fixed);
+  if (e->target->generic && !quotient->fixed && highest(quotient->dividend) <= INT32_MAX) {
+    int bits = 0;
+    while ((int64_t)1 << bits < quotient->divisor) bits++;
+    divisor->multiplier = emit_argument(e, (uint32_t)(((int64_t)1 << (31 + bits)) / quotient->divisor + 1));
+  }
+  emit_remember(e, &key, sizeof key, divisor);
+  return divisor;
+}
+
 static const char *atom_text(Emitter *e, Atom *atom) {
   if (atom->text) return atom->text;
-  Key key = {KEY_ATOM, atom}, divisor_key = {KEY_DIVISOR, atom->quotient ? atom->quotient : atom};
+  Key key = {KEY_ATOM, atom};
   const char *text = emit_recall(e, &key, sizeof key);
   if (text) return text;
-  const char *divisor = emit_recall(e, &divisor_key, sizeof divisor_key), *dividend = index_text(e, atom->dividend);
-  if (!divisor) divisor = emit_size(e, atom->divisor, atom->fixed);
-  emit_remember(e, &divisor_key, sizeof divisor_key, (void *)divisor);
-  text = atom->quotient ? emit_let(e, "int", "%s - %s * %s", dividend, atom_text(e, atom->quotient), divisor)
-                        : emit_let(e, "int", "int(uint(%s) / uint(%s))", dividend, divisor);
+  const char *dividend = index_text(e, atom->dividend);
+  const Divisor *divisor = divisor_of(e, atom->quotient ? atom->quotient : atom);
+  if (atom->quotient)
+    text = emit_let(e, "int", "%s - %s * %s", dividend, atom_text(e, atom->quotient), divisor->value);
+  else if (divisor->multiplier)
+    text = emit_let(e, "int", "quotient(%s, %s, %s)", dividend, divisor->value, divisor->multiplier);
+  else
+    text = emit_let(e, "int", "quotient(%s, %s)", dividend, divisor->value);
   emit_remember(e, &key, sizeof key, (void *)text);
   return text;
 }

@@ -52,6 +52,13 @@ int thread_index() { return int(gl_LocalInvocationID.x); }
 
 // Of numbers that are not negative; the signed forms cost more.
 int quotient(int a, int b) { return int(uint(a) / uint(b)); }
+// The same without a division, which no GPU has an instruction for. `multiplier` is 2^(31 + bits) / b + 1, where 2^bits
+// is the least power of two that is no less than b.
+int quotient(int a, int b, uint multiplier) {
+  uint high, low;
+  umulExtended(uint(a) << 1, multiplier, high, low);
+  return int(high >> findMSB(uint(b - 1)) + 1);
+}
 int remainder(int a, int b) { return int(uint(a) % uint(b)); }
 
 #if HAS_INT64
