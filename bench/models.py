@@ -145,7 +145,7 @@ SUITES = {
         Case("upscaler", 1, upscaler),
     ],
     "batch32": [Case(name, 32, build) for name, build in _BOTH_BATCHES.items()],
-    # Nothing is tuned on these.
+    # Chosen after the tuning; docs/benchmark.md says which have been used since.
     "unseen": [
         Case("convnext_tiny", 1, classifier("convnext_tiny")),
         Case("densenet121", 1, classifier("densenet121")),
