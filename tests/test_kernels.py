@@ -184,7 +184,5 @@ def test_maps_through_views(check, shape):
     turned = g.Reshape(g.Transpose(x, perm=[0, 2, 1]), [shape[0], -1])
     padded = g.Pad(g.Tanh(x), [0, 1, 2, 1, 0, 3], 0.5)
     joined = g.Concat(g.Relu(x), x, g.Slice(x, [-1], [-1000], [2], [-2]), axis=2)
-    # With 512-bit vectors, lavapipe's compiler overruns its own stack on a gather by 64-bit indices.
-    kind = np.int32 if os.environ.get("LP_NATIVE_VECTOR_WIDTH") == "512" else np.int64
-    taken = g.Gather(x, g.input(value=np.array([[0, -1], [2, 1]], kind)), axis=1)
+    taken = g.Gather(x, g.input(value=[[0, -1], [2, 1]]), axis=1)
     check(g, g.Add(turned, 1.0), padded, g.Neg(joined), taken)

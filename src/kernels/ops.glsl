@@ -42,6 +42,12 @@ bool op_max(bool a, bool b) { return a || b; }
 INTEGER_OPS(int, 32)
 INTEGER_OPS(uint, 32)
 #if USES_INT64
+// An index that does not fit is out of every range.
+int to_index(int64_t x) {
+  ivec2 words = unpackInt2x32(x);
+  return words.y == words.x >> 31 ? words.x : 0x7fffffff;
+}
+
 INTEGER_OPS(int64_t, 64)
 INTEGER_OPS(uint64_t, 64)
 #endif

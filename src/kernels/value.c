@@ -107,8 +107,7 @@ static const char *cast(Emitter *e, ingot_type from, ingot_type to, const char *
 }
 
 static const char *wrap_index(Emitter *e, ingot_type type, const char *index, const char *size, Guard guard) {
-  if (type_is_pair(e, type)) index = emit_text(e, "to_index(%s)", index);
-  const char *result = type_is_pair(e, type) ? "int" : type_register(e, type);
+  const char *result = type_register(e, type);
   return emit_let(e, result, "wrap_index(%s, %s, %s(%s), %s)", emit_address(e, NULL), index, result, size,
                   guard ? guard : "true");
 }
@@ -206,8 +205,9 @@ static void compute_take(Emitter *e, const Node *node, const Lanes *lanes, Reg *
   Index position = {0};
   const char *previous = NULL;
   for (int lane = 0; lane < lanes->count; lane++) {
-    const char *text =
-        emit_let(e, "int", "int(%s)", wrap_index(e, indices->type, positions[lane].text, extent, lanes->guard[lane]));
+    const char *text = positions[lane].text;
+    if (indices->type == INGOT_INT64) text = emit_text(e, "to_index(%s)", text);
+    text = wrap_index(e, INGOT_INT32, text, extent, lanes->guard[lane]);
     if (text != previous) position = index_variable(e, text, node->u.take.extent, false);
     previous = text;
     source->index[lane] = index_add(e, source->index[lane], position, node->u.take.stride);
