@@ -181,6 +181,17 @@ def test_a_gpus_kernels_do_without_each_feature(taken, monkeypatch):
     g.check(y, g.Softmax(g.input(3, 1000)), precision="fp16", device=ingot.Device())
 
 
+def test_a_large_output_crosses_the_bus_in_a_copy_of_its_own(monkeypatch):
+    monkeypatch.setenv("INGOT_DISABLE", "unified_memory")
+    g = Graph()
+    y = g.Transpose(g.linear(g.input(301, 16), 16, 130))
+    session = g.check(y, precision="fp16", device=ingot.Device())
+    [on_device] = session.run(None, g.feed, on_device=True)
+    dispatches = session.statistics().dispatches
+    np.testing.assert_array_equal(session.run(None, g.feed)[0], on_device.numpy())
+    assert session.statistics().dispatches == dispatches + 1
+
+
 def test_token_numbers_need_no_int64(monkeypatch):
     monkeypatch.setenv("INGOT_DISABLE", "int64")
     g = Graph()

@@ -8,9 +8,9 @@
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 
-// A packed right operand is a series of fragments, with the planes of each in turn. Where each lane holds its own share of one, the shares are stored as
-// the lanes hold them, so that a fragment is one wide load and nothing else. Which elements those are is the driver's
-// business: pack.glsl asks it. Elsewhere a fragment is stored by columns.
+// A packed right operand is a series of fragments, with the planes of each in turn. Where each lane holds its own share
+// of one, the shares are stored as the lanes hold them, so that a fragment is one wide load and nothing else. Which
+// elements those are is the driver's business: pack.glsl asks it. Elsewhere a fragment is stored by columns.
 const int FRAGMENT_BYTES = FK * FN * 2, SHARE_WORDS = FK * FN / SUBGROUP / 2;
 #define IN_SHARES(fragment) (fragment.length() == 2 * SHARE_WORDS)
 layout(buffer_reference, buffer_reference_align = 16) restrict buffer Packed { uvec4 v[]; };
