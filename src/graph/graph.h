@@ -183,6 +183,9 @@ Value graph_where(Graph *g, Value condition, Value a, Value b);
 Value graph_cast(Graph *g, Value x, ingot_type type);
 Value graph_bitcast(Graph *g, Value x, ingot_type type); /* between types of one width */
 
+/* `x` as float32 if it is a narrower float, so that sums and constants keep their range and precision. */
+Value graph_widen(Graph *g, Value x);
+
 /* Adds before[i] and after[i] elements of the scalar `fill` (NULL: zero) on each axis. Negative amounts crop. */
 Value graph_pad(Graph *g, Value x, const int64_t *before, const int64_t *after, Value fill);
 Value graph_concat(Graph *g, const Value *parts, size_t count, int axis);

@@ -152,6 +152,10 @@ Value graph_cast(Graph *g, Value x, ingot_type type) {
   return x->type == type ? x : add_map(g, OP_CAST, type, &x, 1);
 }
 
+Value graph_widen(Graph *g, Value x) {
+  return type_is_float(x->type) && ingot_type_bits(x->type) < 32 ? graph_cast(g, x, INGOT_FLOAT32) : x;
+}
+
 Value graph_bitcast(Graph *g, Value x, ingot_type type) {
   if (ingot_type_bits(type) != ingot_type_bits(x->type))
     graph_fail(g, "%s cannot be read as type %d, whose width differs", ingot_type_name(x->type), (int)type);

@@ -111,14 +111,10 @@ static Value cut_into_pieces(Graph *g, Value x, Stage *stage) {
   return pieces;
 }
 
-static Value widened(Graph *g, Value x) {
-  return type_is_float(x->type) && ingot_type_bits(x->type) < 32 ? graph_cast(g, x, INGOT_FLOAT32) : x;
-}
-
 static Value reduce_in_stages(Graph *g, Op op, Value x, unsigned axes, Stage stage) {
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
   if (stage.cut >= 0) after[stage.cut] = round_up(x->shape.dim[stage.cut], stage.length) - x->shape.dim[stage.cut];
-  Value wide = widened(g, x);
+  Value wide = graph_widen(g, x);
   Value pieces = cut_into_pieces(g, graph_pad(g, wide, before, after, graph_identity(g, op, wide->type)), &stage);
   Value partial = graph_squeeze(g, graph_reduce_at_once(g, op, pieces, stage.axes), -1);
   return graph_cast(g, graph_reduce(g, op, partial, axes), x->type);
@@ -142,7 +138,7 @@ static Value divided(Graph *g, Value sum, int64_t count) {
 
 Value graph_mean(Graph *g, Value x, unsigned axes) {
   /* The sum may be stored, and need not fit the type in which the mean does. */
-  return graph_cast(g, divided(g, graph_reduce(g, OP_ADD, widened(g, x), axes), reduced_count(x, axes)), x->type);
+  return graph_cast(g, divided(g, graph_reduce(g, OP_ADD, graph_widen(g, x), axes), reduced_count(x, axes)), x->type);
 }
 
 static Value mean_at_once(Graph *g, Value x, unsigned axes) {
@@ -170,7 +166,7 @@ Value graph_variance(Graph *g, Value x, unsigned axes, Value *mean) {
 
 Value graph_softmax(Graph *g, Value x, int axis) {
   axis = graph_axis(g, axis, x->shape.rank);
-  Value wide = widened(g, x);
+  Value wide = graph_widen(g, x);
   Value e = graph_unary(g, OP_EXP, graph_binary(g, OP_SUB, wide, graph_reduce(g, OP_MAX, wide, 1u << axis)));
   Value p = graph_binary(g, OP_DIV, e, graph_reduce(g, OP_ADD, e, 1u << axis));
   int order[MAX_RANK];

@@ -15,7 +15,6 @@ const Operator *operator_find(const char *name) {
   return NULL;
 }
 
-Value widen(Call *c, Value x) { return type_is_float(x->type) ? as_real(c, x) : x; }
 Value as_real(Call *c, Value x) { return x->type == INGOT_FLOAT64 ? x : cast(c, x, INGOT_FLOAT32); }
 
 Value keep_where(Call *c, Value mask, Value x, double otherwise) {

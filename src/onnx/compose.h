@@ -47,8 +47,7 @@ static inline Value scale_optional(Call *c, Value x, Value factor) {
 /* The conjunction of two masks, of which the first may be NULL. */
 static inline Value both(Call *c, Value a, Value b) { return a ? binary(c, OP_AND, a, b) : b; }
 
-/* `x` as float32 if it is a narrower float, so that sums and constants keep their range and precision. */
-Value widen(Call *c, Value x);
+static inline Value widen(Call *c, Value x) { return graph_widen(c->g, x); }
 
 /* `x` as float32 unless it is float64. */
 Value as_real(Call *c, Value x);
