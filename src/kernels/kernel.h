@@ -56,7 +56,8 @@ typedef struct Kernel {
   double flops;
 } Kernel;
 
-/* Picks the tiling of each product, and adds the nodes that it needs: packed weights and partial sums. */
+/* Picks the tiling of each product, and adds the nodes that it needs: packed weights and partial sums.
+ * Attention over many keys is split into parts here too. */
 void kernel_prepare_products(Schedule *s, const Target *target, TilingCache *cache);
 
 Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const Target *target);
