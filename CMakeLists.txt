@@ -22,6 +22,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Dependencies outside the system's folders, such as conda's, are found after installation too.
 option(CMAKE_INSTALL_RPATH_USE_LINK_PATH "" ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# For all but the tests: nothing that MSVC would refuse, and no declaration of POSIX's outside the platform layer.
+set(portable_c -std=c11 -Wpedantic -Wvla)
 if(INGOT_SANITIZE)
   add_compile_options(-fsanitize=${INGOT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${INGOT_SANITIZE})

@@ -1,2 +1,3 @@
 add_executable(device_bench device_bench.c)
-target_link_libraries(device_bench ingot Threads::Threads)
+target_link_libraries(device_bench ingot ingot_platform)
+target_compile_options(device_bench PRIVATE ${portable_c})

@@ -1,11 +1,11 @@
 /* Times the device API on the default device: launches, the pool, and copies. Each figure is a median. */
+#include "base/platform.h"
+
 #include <ingot/device.h>
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum { QUEUED = 2048, ALLOCATIONS = 100000, THREADS = 4, WEIGHTS = 256, MAX_SAMPLES = 2001 };
 
@@ -26,12 +26,6 @@ static void check(ingot_status status) {
   if (!status) return;
   fprintf(stderr, "device_bench: %s\n", ingot_last_error());
   exit(1);
-}
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
 static ingot_buffer *create(size_t size, ingot_memory memory, const void *data) {
@@ -62,10 +56,10 @@ static void *allocate_in_thread(void *unused) {
 }
 
 static void allocate_in_threads(void) {
-  pthread_t threads[THREADS];
+  Thread threads[THREADS];
   for (int i = 0; i < THREADS; i++)
-    if (pthread_create(&threads[i], NULL, allocate_in_thread, NULL)) exit(1);
-  for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    if (!thread_start(&threads[i], allocate_in_thread, NULL)) exit(1);
+  for (int i = 0; i < THREADS; i++) thread_join(threads[i]);
 }
 
 static void from_pinned(void) { check(ingot_copy(stream, large, 0, pinned, 0, large_bytes)); }
@@ -109,11 +103,11 @@ static int by_value(const void *a, const void *b) {
 static double median_seconds(const struct Case *timed) {
   double samples[MAX_SAMPLES];
   for (int i = 0; i < timed->samples; i++) {
-    double start = now();
+    double start = clock_seconds();
     timed->run();
-    double queued = now();
+    double queued = clock_seconds();
     check(ingot_stream_synchronize(stream));
-    samples[i] = (timed->host_only ? queued : now()) - start;
+    samples[i] = (timed->host_only ? queued : clock_seconds()) - start;
   }
   qsort(samples, (size_t)timed->samples, sizeof *samples, by_value);
   return samples[timed->samples / 2];

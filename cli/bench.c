@@ -23,9 +23,9 @@ static void move_to_device(Session *s) {
 }
 
 static double timed_run(Session *s) {
-  double start = seconds_now();
+  double start = clock_seconds();
   session_run(s);
-  return seconds_now() - start;
+  return clock_seconds() - start;
 }
 
 /* Writes over the outputs of the first run, as a program that runs a model in a loop would. */

@@ -2,11 +2,10 @@
 #ifndef INGOT_CLI_H
 #define INGOT_CLI_H
 
+#include "base/platform.h"
+
 #include <ingot/ingot.h>
 #include <stdio.h>
-
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
-#define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
 
 enum { EXIT_USAGE = 2 };
 
@@ -58,8 +57,8 @@ void must(ingot_status status);
 void show_progress(void *user, const char *stage, size_t done, size_t total);
 void clear_progress(void);
 
-void *allocate(size_t count, size_t size) __attribute__((returns_nonnull)); /* zeroed */
-char *formatted(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));
+void *allocate(size_t count, size_t size) NEVER_NULL; /* zeroed */
+char *formatted(const char *format, ...) PRINTF_LIKE(1) NEVER_NULL;
 
 /* A copy of a file's text that cannot steer a terminal. */
 const char *printable(const char *text);
@@ -71,8 +70,6 @@ void make_folders(const char *path);
 /* The file appears at `path` only when it is complete. One is open at a time. */
 FILE *output_open(const char *path);
 void output_close(FILE *file);
-
-double seconds_now(void);
 
 /* Sorts `values`, and gives the one at `fraction` of the way from the least to the greatest. */
 double quantile(double *values, size_t count, double fraction);

@@ -2,9 +2,7 @@
 #include "cli.h"
 
 #include <errno.h>
-#include <getopt.h>
 #include <math.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -152,34 +150,43 @@ static void print_help(const Command *command) {
       printf("  --%-22s%s\n", formatted("%s %s", option->name, option->argument ? option->argument : ""), option->help);
 }
 
-static int dispatch(const Command *command, int argc, char **argv) {
-  enum { OPERAND = 1, FIRST_OPTION = 256 };
-  struct option accepted[COUNT_OF(table) + 1] = {0}, *next = accepted;
-  for (size_t i = 0; i < COUNT_OF(table); i++)
-    if (table[i].commands & command->bit)
-      *next++ = (struct option){table[i].name, table[i].argument != NULL, NULL, FIRST_OPTION + (int)i};
+/* The option that `word` names, in full or by a beginning that no other has. */
+static const Option *find_option(const Command *command, const char *word) {
+  const char *name = !strcmp(word, "-h") ? "help" : word[1] == '-' ? word + 2 : "";
+  size_t length = strcspn(name, "="), matches = 0;
+  const Option *found = NULL;
+  for (const Option *option = table; length && option < table + COUNT_OF(table); option++) {
+    if (!(option->commands & command->bit) || strncmp(option->name, name, length)) continue;
+    if (!option->name[length]) return option;
+    found = option;
+    matches++;
+  }
+  return matches == 1 ? found : NULL;
+}
 
+static int dispatch(const Command *command, int argc, char **argv) {
   Options options = {0};
   Words operands = {0}, *lists[] = {&operands, &options.inputs, &options.shapes, &options.outputs};
   for (size_t i = 0; i < COUNT_OF(lists); i++) lists[i]->at = allocate((size_t)argc, sizeof *lists[i]->at);
-  for (int code; (code = getopt_long(argc, argv, "-:h", accepted, NULL)) != -1;) {
-    if (code == ':') die(EXIT_USAGE, "%s needs a value", argv[optind - 1]);
-    if (code == '?')
-      die(EXIT_USAGE, "unknown option %s; see `ingot %s --help`",
-          optopt > 0 && optopt < FIRST_OPTION ? formatted("-%c", optopt) : argv[optind - 1], command->name);
-    if (code == OPERAND) {
-      parse_word(optarg, &operands);
+  for (argv++; *argv && strcmp(*argv, "--"); argv++) {
+    const char *word = *argv, *equals = strchr(word, '=');
+    if (word[0] != '-' || !word[1]) {
+      parse_word(word, &operands);
       continue;
     }
-    if (code == 'h' || !table[code - FIRST_OPTION].parse) {
+    const Option *option = find_option(command, word);
+    if (!option || (equals && !option->argument))
+      die(EXIT_USAGE, "unknown option %s; see `ingot %s --help`", word, command->name);
+    if (!option->parse) {
       print_help(command);
       return EXIT_SUCCESS;
     }
-    const Option *option = &table[code - FIRST_OPTION];
-    const char *expected = option->parse(optarg, (char *)&options + option->field);
-    if (expected) die(EXIT_USAGE, "--%s \"%s\": expected %s", option->name, optarg, expected);
+    const char *value = equals ? equals + 1 : option->argument ? *++argv : "";
+    if (!value) die(EXIT_USAGE, "%s needs a value", word);
+    const char *expected = option->parse(value, (char *)&options + option->field);
+    if (expected) die(EXIT_USAGE, "--%s \"%s\": expected %s", option->name, value, expected);
   }
-  while (optind < argc) parse_word(argv[optind++], &operands);
+  while (*argv && *++argv) parse_word(*argv, &operands);
 
   size_t wanted = command->bit & WITH_MODEL ? 1 : 0;
   if (operands.count < wanted) die(EXIT_USAGE, "no model given; see `ingot %s --help`", command->name);
@@ -194,11 +201,11 @@ static void print_log(void *user, ingot_log_level level, const char *message) {
 }
 
 int main(int argc, char **argv) {
+  argv = process_start(&argc, argv);
   const char *name = argc > 1 ? argv[1] : "";
   const Command *command = commands;
   while (command < commands + COUNT_OF(commands) && strcmp(command->name, name)) command++;
   ingot_set_log(print_log, NULL);
-  signal(SIGXFSZ, SIG_IGN); /* A write past the limit on file sizes then fails with a message. */
 
   int status = EXIT_SUCCESS;
   if (command < commands + COUNT_OF(commands)) {

@@ -40,15 +40,18 @@ static void png_failed(png_structp png, png_const_charp message) {
 static void png_warned(png_structp png, png_const_charp message) { (void)png, (void)message; }
 
 static void png_fetch(png_structp png, png_bytep to, size_t size) {
-  if (fread(to, 1, size, png_get_io_ptr(png)) < size) png_error(png, "the PNG file is truncated");
+  Mapping *rest = png_get_io_ptr(png);
+  if (size > rest->size) png_error(png, "the PNG file is truncated");
+  memcpy(to, rest->data, size);
+  *rest = (Mapping){rest->data + size, rest->size - size};
 }
 
 static void decode_png(const char *path, const unsigned char *data, size_t size, Picture *picture) {
   png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, (void *)path, png_failed, png_warned);
   png_infop info = png_create_info_struct(png);
-  FILE *file = fmemopen((void *)data, size, "rb");
-  if (!info || !file) die(EXIT_FAILURE, "%s: out of host memory", path);
-  png_set_read_fn(png, file, png_fetch);
+  Mapping rest = {data, size};
+  if (!info) die(EXIT_FAILURE, "%s: out of host memory", path);
+  png_set_read_fn(png, &rest, png_fetch);
   png_read_info(png, info);
   begin_picture(path, picture, png_get_image_width(png, info), png_get_image_height(png, info));
 
@@ -66,7 +69,6 @@ static void decode_png(const char *path, const unsigned char *data, size_t size,
   png_uint_32 exif_size;
   if (png_get_eXIf_1(png, info, &exif_size, &exif)) read_orientation(exif, exif_size, picture);
   png_destroy_read_struct(&png, &info, NULL);
-  fclose(file);
 }
 
 static void jpeg_failed(j_common_ptr jpeg) {

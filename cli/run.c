@@ -5,7 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 /* Percent-encodes what could leave the folder or hide the file, so that distinct names stay distinct. */
 static const char *file_stem(const char *name, size_t output_index) {
@@ -13,7 +12,8 @@ static const char *file_stem(const char *name, size_t output_index) {
   char *stem = allocate(limit + 32, 1), *end = stem;
   for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
     if ((size_t)(end - stem) >= limit + ((*c & 0xc0) == 0x80 ? 3 : 0)) return formatted("%s%%~%zu", stem, output_index);
-    bool unsafe = *c < ' ' || *c == 0x7f || strchr("/\\%[", *c) || (*c == '.' && end == stem);
+    bool unsafe = *c < ' ' || *c == 0x7f || strchr(UNFIT_FOR_NAMES "%[", *c) ||
+                  (end == stem && (*c == '.' || name_is_device(name)));
     end += sprintf(end, unsafe ? "%%%02X" : "%c", *c);
   }
   return *stem ? stem : "%";
@@ -44,9 +44,8 @@ typedef struct Result {
 
 /* Whether the file system takes `stem` for the name of an earlier result, as some do when only the case differs. */
 static bool is_taken(const char *stem, const Result *earlier, const Result *end, const Options *options) {
-  for (struct stat ours, theirs; earlier < end; earlier++)
-    if (!stat(formatted("%s/%s%s", options->output_dir, stem, strrchr(earlier->path, '.')), &ours) &&
-        !stat(earlier->path, &theirs) && ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino)
+  for (; earlier < end; earlier++)
+    if (paths_are_one_file(formatted("%s/%s%s", options->output_dir, stem, strrchr(earlier->path, '.')), earlier->path))
       return true;
   return false;
 }

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/utsname.h>
 
 /* Each answer takes the tensors a, b and c, and fills in y, which comes zeroed and with its shape. */
 
@@ -155,9 +154,8 @@ static bool report(Json *json, const char *name, ingot_status status, double err
 
 int command_selftest(const Options *options) {
   ingot_device *device = device_open(options);
-  struct utsname host = {0};
-  uname(&host);
-  const char *system = formatted("%s %s %s", host.sysname, host.release, host.machine);
+  char system[256];
+  system_describe(system, sizeof system);
   Json *json = options->json ? &(Json){stdout} : NULL;
   if (json) {
     json_object(json, NULL);

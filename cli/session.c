@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 ingot_device *device_open(const Options *options) {
   ingot_device *device;
@@ -36,7 +35,7 @@ static size_t find_input(const ingot_model_info *info, const char *option, const
     found = i;
   }
   if (*value > word) return found;
-  if (strchr(word, '=') && access(word, F_OK))
+  if (strchr(word, '=') && path_kind(word) == PATH_MISSING)
     die(EXIT_FAILURE, "%s %s: the model has no input \"%.*s\"; it has %s", option, word, (int)strcspn(word, "="), word,
         input_names(info));
   if (info->input_count != 1)
@@ -156,11 +155,11 @@ static void gather_inputs(Session *s, const Options *options, bool generate) {
 
 Session session_open(const Options *options, bool generate) {
   Session s = {.device = device_open(options)};
-  double start = seconds_now();
+  double start = clock_seconds();
   ingot_model_options model_options = {.precision = options->precision, .progress = show_progress};
   must(ingot_model_load(s.device, options->model, &model_options, &s.model));
   clear_progress();
-  s.load_seconds = seconds_now() - start;
+  s.load_seconds = clock_seconds() - start;
   s.info = ingot_model_describe(s.model);
   gather_inputs(&s, options, generate);
   s.output_count = options->outputs.count ? options->outputs.count : s.info->output_count;

@@ -1,14 +1,12 @@
-/* Messages, memory, files and time. */
+/* Messages, memory and files. */
 #include "cli.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 
 static bool progress_shown;
 static const char *volatile partial_path;
@@ -22,7 +20,7 @@ void clear_progress(void) {
 void show_progress(void *user, const char *stage, size_t done, size_t total) {
   (void)user;
   clear_progress();
-  progress_shown = (done < total || !total) && isatty(STDERR_FILENO);
+  progress_shown = (done < total || !total) && file_is_terminal(stderr);
   if (progress_shown && total) fprintf(stderr, "%s: %zu%%", stage, 100 * done / total);
   if (progress_shown && !total) fprintf(stderr, "%s...", stage);
 }
@@ -45,9 +43,9 @@ void note(const char *format, ...) {
 
 /* With the device still open, a driver's exit handlers could race its own threads, so none of them runs. */
 void quit(int status) {
-  if (partial_path) unlink(partial_path);
+  if (partial_path) file_remove(partial_path);
   fflush(stdout);
-  _exit(status);
+  _Exit(status);
 }
 
 void must(ingot_status status) {
@@ -57,7 +55,7 @@ void must(ingot_status status) {
 /* Links every block, so that a leak checker reports the library's leaks alone. */
 typedef union Block {
   union Block *next;
-  max_align_t alignment;
+  _Alignas(16) char alignment;
 } Block;
 
 void *allocate(size_t count, size_t size) {
@@ -89,11 +87,11 @@ const char *printable(const char *text) {
 
 unsigned char *read_file(const char *path, size_t *size) {
   const size_t pipe_limit = (size_t)1 << 30;
-  struct stat status;
-  FILE *file = fopen(path, "rb");
-  if (!file || fstat(fileno(file), &status)) die(EXIT_FAILURE, "cannot read %s: %s", path, strerror(errno));
+  FILE *file = file_open(path, FILE_READ);
+  if (!file) die(EXIT_FAILURE, "cannot read %s: %s", path, strerror(errno));
+  int64_t known = file_size(file);
   /* A pipe has no size. Pages that it does not fill cost nothing. */
-  size_t capacity = S_ISREG(status.st_mode) ? (size_t)status.st_size : pipe_limit;
+  size_t capacity = known < 0 ? pipe_limit : (size_t)known;
   unsigned char *data = allocate(capacity + 1, 1);
   *size = fread(data, 1, capacity, file);
   if (ferror(file)) die(EXIT_FAILURE, "cannot read %s: %s", path, strerror(errno));
@@ -103,46 +101,42 @@ unsigned char *read_file(const char *path, size_t *size) {
 }
 
 void make_folders(const char *path) {
-  char *partial = formatted("%s/", path);
-  for (char *slash = partial; (slash = strchr(slash + 1, '/')); *slash = '/') {
-    *slash = 0;
-    if (mkdir(partial, 0777) && errno != EEXIST) die(EXIT_FAILURE, "cannot create %s: %s", partial, strerror(errno));
-  }
+  if (!folders_create(path, false)) die(EXIT_FAILURE, "cannot create %s: %s", path, strerror(errno));
 }
 
 static void discard_output(int number) {
-  if (partial_path) unlink(partial_path);
+  if (partial_path) file_remove(partial_path);
   signal(number, SIG_DFL);
   raise(number);
 }
 
 FILE *output_open(const char *path) {
-  static const int endings[] = {SIGHUP, SIGINT, SIGTERM};
+  static const int endings[] = {
+      SIGINT,
+      SIGTERM,
+#ifdef SIGHUP
+      SIGHUP,
+#endif
+  };
   for (size_t i = 0; i < COUNT_OF(endings); i++)
     if (signal(endings[i], discard_output) == SIG_IGN) signal(endings[i], SIG_IGN);
   output_path = path;
 
   /* A rename would replace a pipe or a device such as /dev/stdout. */
-  struct stat status;
-  bool in_place = !stat(path, &status) && !S_ISREG(status.st_mode);
-  char *partial = formatted("%s.%ld.partial", path, (long)getpid());
-  FILE *file = in_place ? fopen(path, "wb") : fopen(partial, "wbx");
+  PathKind kind = path_kind(path);
+  bool in_place = kind != PATH_MISSING && kind != PATH_FILE;
+  char *partial = formatted("%s.%" PRIu32 ".partial", path, process_id());
+  FILE *file = in_place ? file_open(path, FILE_WRITE) : file_open(partial, FILE_WRITE_NEW);
   if (!file) die(EXIT_FAILURE, "cannot write %s: %s", path, strerror(errno));
   partial_path = in_place ? NULL : partial;
   return file;
 }
 
 void output_close(FILE *file) {
-  if (fflush(file) || ferror(file) || (partial_path && (fsync(fileno(file)) || rename(partial_path, output_path))))
+  if (fflush(file) || ferror(file) || (partial_path && !(file_sync(file) && file_rename(partial_path, output_path))))
     die(EXIT_FAILURE, "cannot write %s: %s", output_path, strerror(errno));
   partial_path = NULL;
   fclose(file);
-}
-
-double seconds_now(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 static int compare_doubles(const void *a, const void *b) {

@@ -28,10 +28,13 @@ void *tensor_allocate(ingot_tensor *tensor) {
 }
 
 void tensor_randomize(ingot_tensor *tensor) {
-  static unsigned short seed[3] = {1, 2, 3};
+  static uint64_t state = 0x300020001;
   tensor->type = INGOT_FLOAT32;
   float *values = tensor_allocate(tensor);
-  for (size_t i = 0, count = element_count(tensor); i < count; i++) values[i] = (float)(2 * erand48(seed) - 1);
+  for (size_t i = 0, count = element_count(tensor); i < count; i++) {
+    state = (state * 0x5deece66d + 11) & 0xffffffffffff; /* the generator of drand48 */
+    values[i] = (float)((double)state * 0x1p-47 - 1);
+  }
 }
 
 ingot_tensor tensor_cast(ingot_device *device, ingot_tensor tensor, ingot_type type) {

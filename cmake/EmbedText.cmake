@@ -1,4 +1,5 @@
 # Run with cmake -P: writes the file INPUT to the C file OUTPUT, as the string NAME.
 file(READ ${INPUT} bytes HEX)
-string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
-file(WRITE ${OUTPUT} "const char ${NAME}[] = \"${bytes}\";\n")
+# As characters, since MSVC limits the length of a string literal.
+string(REGEX REPLACE "(..)" "'\\\\x\\1'," bytes "${bytes}")
+file(WRITE ${OUTPUT} "const char ${NAME}[] = {${bytes}0};\n")

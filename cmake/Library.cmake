@@ -8,7 +8,12 @@ if(NOT INGOT_METAL)
   list(FILTER sources EXCLUDE REGEX "/src/device/metal/")
   list(FILTER shaders EXCLUDE REGEX "/src/device/metal/")
 endif()
+list(FILTER sources EXCLUDE REGEX "/src/base/platform/")
 file(GLOB schemas CONFIGURE_DEPENDS src/onnx/*.proto)
+
+# Only Apple's compiler sees the Metal back end, which frees objects with the attribute `cleanup`.
+file(GLOB metal_sources src/device/metal/*.c)
+set_source_files_properties(${metal_sources} PROPERTIES COMPILE_OPTIONS "-std=gnu11;-Wno-pedantic")
 
 # Each shader NAME.KIND becomes `const char NAME_KIND[]`, declared in "embedded.h".
 set(declarations "")
@@ -39,12 +44,24 @@ foreach(schema IN LISTS schemas)
   list(APPEND sources ${generated}/${name}.pb-c.c)
 endforeach()
 
+# The layer over the operating system, which the clients link too.
 find_package(Threads REQUIRED)
+if(WIN32)
+  file(GLOB platform_sources CONFIGURE_DEPENDS src/base/platform/paths.c src/base/platform/windows_*.c)
+else()
+  file(GLOB platform_sources CONFIGURE_DEPENDS src/base/platform/paths.c src/base/platform/posix_*.c)
+  set(system_libraries Threads::Threads m ${CMAKE_DL_LIBS})
+endif()
+list(APPEND sources ${platform_sources})
+add_library(ingot_platform STATIC ${platform_sources})
+target_include_directories(ingot_platform PUBLIC src)
+target_link_libraries(ingot_platform PUBLIC ${system_libraries})
+
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
 # Headers alone: the loader is opened at run time, so that a machine without one gets a message.
 find_path(VULKAN_HEADERS vulkan/vulkan_core.h REQUIRED)
-set(dependencies PkgConfig::XXHASH PkgConfig::PROTOBUF_C Threads::Threads m ${CMAKE_DL_LIBS})
+set(dependencies PkgConfig::XXHASH PkgConfig::PROTOBUF_C ${system_libraries})
 if(INGOT_COMPILER)
   # glslang 12 uses these two packages without loading them.
   find_package(SPIRV-Tools-opt CONFIG QUIET)
@@ -68,6 +85,7 @@ target_include_directories(ingot_objects PUBLIC include src)
 target_include_directories(ingot_objects SYSTEM PUBLIC ${generated} ${VULKAN_HEADERS} ${SPIRV_CROSS_HEADERS})
 target_compile_definitions(ingot_objects PUBLIC $<$<NOT:$<BOOL:${INGOT_COMPILER}>>:INGOT_NO_COMPILER>
                                                $<$<BOOL:${INGOT_METAL}>:INGOT_METAL>)
+target_compile_options(ingot_objects PRIVATE ${portable_c})
 target_link_libraries(ingot_objects PUBLIC ${dependencies})
 include(${CMAKE_CURRENT_LIST_DIR}/IngotShader.cmake)
 ingot_add_shader(ingot_objects src/device/repack.comp)

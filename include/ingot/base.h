@@ -10,7 +10,9 @@
 extern "C" {
 #endif
 
-#if defined(__GNUC__)
+#if defined(_WIN32) && defined(INGOT_EXPORTS)
+#define INGOT_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
 #define INGOT_API __attribute__((visibility("default")))
 #else
 #define INGOT_API

@@ -40,19 +40,21 @@ static PyObject *launch(PyObject *module, PyObject *args) {
                         &PyList_Type, &list))
     return NULL;
   size_t count = (size_t)PyList_Size(list);
-  ingot_argument arguments[count + 1];
-  ingot_tensor tensors[count + 1];
-  for (size_t i = 0; i < count; i++) {
+  ingot_argument *arguments = PyMem_Calloc(count, sizeof *arguments);
+  ingot_tensor *tensors = PyMem_Calloc(count, sizeof *tensors);
+  bool converted = (arguments && tensors) || PyErr_NoMemory();
+  for (size_t i = 0; converted && i < count; i++) {
     PyObject *item = PyList_GetItem(list, (Py_ssize_t)i);
     if (PyBytes_Check(item))
       arguments[i] = ingot_arg_bytes(PyBytes_AsString(item), (size_t)PyBytes_Size(item));
-    else if (to_tensor(item, &tensors[i]))
+    else if ((converted = to_tensor(item, &tensors[i])))
       arguments[i] = ingot_arg_tensor(&tensors[i]);
-    else
-      return NULL;
   }
-  CALL(ingot_launch_arguments(stream, kernel, grid, arguments, count));
-  return Py_NewRef(Py_None);
+  ingot_status status = INGOT_ERROR_DRIVER;
+  if (converted) UNLOCKED(status = ingot_launch_arguments(stream, kernel, grid, arguments, count));
+  PyMem_Free(arguments);
+  PyMem_Free(tensors);
+  return status ? raise_status(status) : Py_NewRef(Py_None);
 }
 
 static PyObject *from_layout(const void *item) {

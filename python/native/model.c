@@ -1,8 +1,6 @@
 /* Loading, describing and running models. */
 #include "native.h"
 
-#include <signal.h>
-
 static PyObject *from_port(const void *item) {
   const ingot_port *port = item;
   PyObject *shape = PyList_New(port->rank < 0 ? 0 : port->rank);
@@ -44,12 +42,17 @@ static PyObject *load(PyObject *module, PyObject *args) {
   if (!*options.data_dir) options.data_dir = NULL;
   options.plain = plain;
   options.operator_count = (size_t)PyList_Size(operator_list);
-  ingot_operator operators[options.operator_count + 1];
+  ingot_operator *operators = PyMem_Calloc(options.operator_count, sizeof *operators);
   options.operators = operators;
-  for (size_t i = 0; i < options.operator_count; i++)
-    if (!to_operator(PyList_GetItem(operator_list, (Py_ssize_t)i), &operators[i])) return NULL;
-  CALL(is_path ? ingot_model_load(device, source, &options, &model)
-               : ingot_model_load_memory(device, source, (size_t)size, &options, &model));
+  bool converted = operators || PyErr_NoMemory();
+  for (size_t i = 0; converted && i < options.operator_count; i++)
+    converted = to_operator(PyList_GetItem(operator_list, (Py_ssize_t)i), &operators[i]);
+  ingot_status status = INGOT_ERROR_DRIVER;
+  if (converted)
+    UNLOCKED(status = is_path ? ingot_model_load(device, source, &options, &model)
+                              : ingot_model_load_memory(device, source, (size_t)size, &options, &model));
+  PyMem_Free(operators);
+  if (status) return raise_status(status);
   PyObject *info = from_model_info(ingot_model_describe(model));
   return Py_BuildValue("NN", wrap_handle(model, release_model), info);
 }
@@ -57,11 +60,8 @@ static PyObject *load(PyObject *module, PyObject *args) {
 /* Python handles a signal only once the main thread is back from C. While that thread is in a run, this handler passes
  * Ctrl-C on to Python's and ends the run. */
 static ingot_model *volatile interruptible;
-static struct sigaction python_action;
 
-static void interrupt(int number) {
-  sigaction(number, &python_action, NULL);
-  raise(number);
+static void interrupt(void) {
   ingot_model *model = interruptible;
   if (model) ingot_model_cancel(model);
 }
@@ -82,13 +82,13 @@ static ingot_status run_once(ingot_model *model, ingot_tensor *tensors, size_t i
   bool is_main = PyThread_get_thread_ident() == main_thread;
   if (is_main) {
     interruptible = model;
-    sigaction(SIGINT, &(struct sigaction){.sa_handler = interrupt, .sa_flags = SA_NODEFER}, &python_action);
+    interrupt_watch(interrupt);
   }
   ingot_status status =
       profile ? ingot_model_profile(model, tensors, inputs, tensors + inputs, outputs, report_dispatch, profile)
               : ingot_model_run(model, tensors, inputs, tensors + inputs, outputs);
   if (is_main) {
-    sigaction(SIGINT, &python_action, NULL);
+    interrupt_unwatch();
     interruptible = NULL;
   }
   return status;

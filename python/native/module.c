@@ -1,8 +1,6 @@
 /* The module, its errors and log, and conversions of plain values. */
 #include "native.h"
 
-#include <pthread.h>
-
 bool forked;
 unsigned long main_thread;
 static PyObject *make_error, *logger;
@@ -11,7 +9,7 @@ static void note_fork(void) { forked = true; }
 
 void watch_forks(void) {
   static bool watching;
-  if (!watching) watching = !pthread_atfork(NULL, NULL, note_fork);
+  if (!watching) watching = on_fork(note_fork);
 }
 
 PyObject *from_text(const char *text) {

@@ -4,8 +4,10 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+
+#include "base/platform.h"
+
 #include <ingot/ingot.h>
-#include <string.h>
 
 extern PyMethodDef device_functions[], kernel_functions[], model_functions[];
 

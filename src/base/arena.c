@@ -57,7 +57,7 @@ static char *add_block(Arena *arena, size_t size) {
 
 static void *reserve(Arena *arena, size_t count, size_t size) {
   size_t bytes;
-  if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4) unwind(arena, fail_memory(SIZE_MAX));
+  if (size_mul_overflows(count, size, &bytes) || bytes > SIZE_MAX / 4) unwind(arena, fail_memory(SIZE_MAX));
   bytes = (MAX(bytes, 1) + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
   arena->used += bytes;
   if (arena->limit && arena->used > arena->limit)

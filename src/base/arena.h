@@ -30,12 +30,12 @@ _Noreturn void arena_fail(Arena *arena, ingot_status status, const char *format,
 void arena_check(Arena *arena, ingot_status status);
 
 /* Zeroed memory for `count` items, aligned to 16 bytes. */
-void *arena_alloc(Arena *arena, size_t count, size_t size) __attribute__((returns_nonnull));
+void *arena_alloc(Arena *arena, size_t count, size_t size) NEVER_NULL;
 #define NEW(arena, type, count) ((type *)arena_alloc(arena, count, sizeof(type)))
 
-void *arena_copy(Arena *arena, const void *data, size_t size) __attribute__((returns_nonnull));
-char *arena_string(Arena *arena, const char *text) __attribute__((returns_nonnull));
-char *arena_format(Arena *arena, const char *format, ...) PRINTF_LIKE(2) __attribute__((returns_nonnull));
+void *arena_copy(Arena *arena, const void *data, size_t size) NEVER_NULL;
+char *arena_string(Arena *arena, const char *text) NEVER_NULL;
+char *arena_format(Arena *arena, const char *format, ...) PRINTF_LIKE(2) NEVER_NULL;
 
 /* Forgets every allocation, and keeps a few megabytes for the next use. */
 void arena_reset(Arena *arena);
@@ -50,11 +50,10 @@ void arena_free(Arena *arena);
 
 /* Appends a zeroed item and yields its address. */
 #define PUSH(arena, list)                                                                                              \
-  ((list).at = arena_grow(arena, (list).at, (list).count, &(list).capacity, 1, sizeof(__typeof__(*(list).at))),        \
+  ((list).at = arena_grow(arena, (list).at, (list).count, &(list).capacity, 1, ITEM_SIZE((list).at)),                  \
    &(list).at[(list).count++])
 
 /* Makes room for `more` items after the first `count`. */
-void *arena_grow(Arena *arena, void *items, size_t count, size_t *capacity, size_t more, size_t size)
-    __attribute__((returns_nonnull));
+void *arena_grow(Arena *arena, void *items, size_t count, size_t *capacity, size_t more, size_t size) NEVER_NULL;
 
 #endif

@@ -1,6 +1,5 @@
 #include "base/error.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -8,7 +7,7 @@ enum { MESSAGE_BYTES = 4096 };
 
 static _Thread_local char last_error[MESSAGE_BYTES];
 
-static pthread_mutex_t log_lock = PTHREAD_MUTEX_INITIALIZER;
+static Mutex log_lock = MUTEX_INIT;
 static ingot_log_fn log_sink;
 static void *log_user;
 
@@ -30,17 +29,17 @@ void error_set(const char *format, ...) {
 }
 
 void ingot_set_log(ingot_log_fn log, void *user) {
-  pthread_mutex_lock(&log_lock);
+  mutex_lock(&log_lock);
   log_sink = log;
   log_user = user;
-  pthread_mutex_unlock(&log_lock);
+  mutex_unlock(&log_lock);
 }
 
 void log_message(ingot_log_level level, const char *format, ...) {
-  pthread_mutex_lock(&log_lock);
+  mutex_lock(&log_lock);
   ingot_log_fn sink = log_sink;
   void *user = log_user;
-  pthread_mutex_unlock(&log_lock);
+  mutex_unlock(&log_lock);
   if (!sink) return;
   char message[MESSAGE_BYTES];
   va_list args;

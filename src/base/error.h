@@ -2,11 +2,11 @@
 #ifndef INGOT_BASE_ERROR_H
 #define INGOT_BASE_ERROR_H
 
+#include "base/platform.h"
+
 #include <ingot/base.h>
 #include <stdarg.h>
 
-#define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 

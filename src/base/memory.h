@@ -20,7 +20,7 @@ static inline void *allocate_zeroed(size_t bytes) {
 
 /* Points `pointer` at `count` zeroed items, and yields a status. */
 #define ALLOCATE(pointer, count)                                                                                       \
-  (((pointer) = allocate_zeroed((count) * sizeof(__typeof__(*(pointer))))) ? INGOT_OK : INGOT_ERROR_MEMORY)
+  (((pointer) = allocate_zeroed((count)*ITEM_SIZE(pointer))) ? INGOT_OK : INGOT_ERROR_MEMORY)
 
 static inline ingot_status blob_allocate(Blob *blob, size_t size) {
   blob->data = allocate_zeroed(size);
@@ -38,10 +38,9 @@ static inline void *array_grow(void *items, size_t *capacity, size_t needed, siz
 /* Makes room for `more` items in a struct of `at`, `count` and `capacity`, and yields a status. */
 #define RESERVE(array, more)                                                                                           \
   ((array).count + (more) <= (array).capacity ||                                                                       \
-           ((array).at =                                                                                               \
-                array_grow((array).at, &(array).capacity, (array).count + (more), sizeof(__typeof__(*(array).at))),    \
+           ((array).at = array_grow((array).at, &(array).capacity, (array).count + (more), ITEM_SIZE((array).at)),     \
             (array).count + (more) <= (array).capacity)                                                                \
        ? INGOT_OK                                                                                                      \
-       : fail_memory(((array).count + (more)) * sizeof(__typeof__(*(array).at))))
+       : fail_memory(((array).count + (more)) * ITEM_SIZE((array).at)))
 
 #endif

@@ -15,7 +15,7 @@ Key key_extend(Key key, const void *data, size_t size);
 static inline bool key_equal(Key a, Key b) { return a.low == b.low && a.high == b.high; }
 
 typedef struct Cache {
-  int folder;            /* a descriptor, or -1 */
+  Folder folder;
   atomic_llong headroom; /* bytes that may be written before the folder is measured again */
 } Cache;
 

@@ -17,7 +17,6 @@ ingot_status compile_glsl(const char *source, const char *defines, uint32_t mino
 #include <glslang/Include/glslang_c_interface.h>
 #include <glslang/Public/resource_limits_c.h>
 #include <glslang/build_info.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -34,13 +33,13 @@ static void start_compiler(void) { glslang_initialize_process(); }
 static ingot_status fail_with_log(const char *log, const char *source) {
   static const char prefix[] = "ERROR: 0:";
   const char *first = strstr(log, prefix);
-  long line = first ? strtol(first + strlen(prefix), NULL, 10) : 0;
-  for (long i = 1; i < line && source; i++)
+  int line = first ? (int)strtol(first + strlen(prefix), NULL, 10) : 0;
+  for (int i = 1; i < line && source; i++)
     if ((source = strchr(source, '\n'))) source++;
   int length = (int)strlen(log);
   while (length && strchr("\n ", log[length - 1])) length--;
   if (line < 1 || !source) return fail(INGOT_ERROR_COMPILE, "%.*s", length, log);
-  return fail(INGOT_ERROR_COMPILE, "line %ld: %.*s\n%.*s", line, (int)MIN(strcspn(source, "\r\n"), 300), source, length,
+  return fail(INGOT_ERROR_COMPILE, "line %d: %.*s\n%.*s", line, (int)MIN(strcspn(source, "\r\n"), 300), source, length,
               log);
 }
 
@@ -63,9 +62,9 @@ static ingot_status generate(glslang_shader_t *shader, const glslang_input_t *in
 }
 
 ingot_status compile_glsl(const char *source, const char *defines, uint32_t minor, Blob *spirv) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  static Once once = ONCE_INIT;
   static const char byte_order_mark[] = "\xef\xbb\xbf";
-  pthread_once(&once, start_compiler);
+  call_only_once(&once, start_compiler);
   if (!strncmp(source, byte_order_mark, strlen(byte_order_mark))) source += strlen(byte_order_mark);
   /* The device's own limits are checked later, on the SPIR-V. */
   glslang_resource_t limits = *glslang_default_resource();

@@ -21,8 +21,8 @@ ingot_status ingot_device_open(const ingot_device_options *options, ingot_device
   }
   made->batch_budget = unit_budgets[made->adapter.info.kind] * made->adapter.info.compute_units;
   cache_open(&made->cache, chosen.cache_dir);
-  pthread_mutex_init(&made->kernels.lock, NULL);
-  pthread_mutex_init(&made->queue.lock, NULL);
+  mutex_init(&made->kernels.lock);
+  mutex_init(&made->queue.lock);
   pool_open(&made->pool);
   status = device_probe(device_retain(made));
   if (status)
@@ -50,8 +50,8 @@ void device_unpin(ingot_device *device) {
   pool_trim(device);
   device->adapter.backend->close(device->gpu);
   pool_close(&device->pool);
-  pthread_mutex_destroy(&device->queue.lock);
-  pthread_mutex_destroy(&device->kernels.lock);
+  mutex_destroy(&device->queue.lock);
+  mutex_destroy(&device->kernels.lock);
   cache_close(&device->cache);
   free(device);
 }
@@ -83,9 +83,9 @@ ingot_device_stats ingot_device_statistics(ingot_device *device) {
                               .driver_allocations = device->totals.driver_allocations,
                               .bytes_reserved = device->totals.bytes_reserved};
   for (Shard *shard = device->pool.shards; shard < device->pool.shards + SHARDS; shard++) {
-    pthread_mutex_lock(&shard->lock);
+    mutex_lock(&shard->lock);
     stats.bytes_in_use += shard->bytes_in_use;
-    pthread_mutex_unlock(&shard->lock);
+    mutex_unlock(&shard->lock);
   }
   return stats;
 }
@@ -97,33 +97,33 @@ void ingot_device_trim(ingot_device *device) {
   pool_trim(device);
 }
 
-static pthread_once_t current_once = PTHREAD_ONCE_INIT;
-static pthread_key_t current_key;
+static Once current_once = ONCE_INIT;
+static ThreadLocal current;
 
 static void release_current(void *device) { ingot_device_release(device); }
-static void create_current_key(void) { pthread_key_create(&current_key, release_current); }
+static void create_current(void) { thread_local_init(&current, release_current); }
 
 static ingot_device *thread_device(void) {
-  pthread_once(&current_once, create_current_key);
-  return pthread_getspecific(current_key);
+  call_only_once(&current_once, create_current);
+  return thread_local_get(&current);
 }
 
 ingot_status ingot_device_set_current(ingot_device *device) {
   ingot_device *previous = thread_device();
-  if (pthread_setspecific(current_key, device)) return fail_memory(sizeof(void *));
+  if (!thread_local_set(&current, device)) return fail_memory(sizeof(void *));
   if (device) device_retain(device);
   ingot_device_release(previous);
   return INGOT_OK;
 }
 
 ingot_status ingot_device_current(ingot_device **device) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static Mutex lock = MUTEX_INIT;
   static ingot_device *_Atomic shared;
   REQUIRE_GIVEN(device);
   if ((*device = thread_device()) || (*device = shared)) return INGOT_OK;
-  pthread_mutex_lock(&lock);
+  mutex_lock(&lock);
   ingot_status status = (*device = shared) ? INGOT_OK : ingot_device_open(NULL, device);
   shared = *device;
-  pthread_mutex_unlock(&lock);
+  mutex_unlock(&lock);
   return status;
 }

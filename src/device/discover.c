@@ -4,7 +4,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 enum { MAX_ADAPTERS = 64, DISABLE_LIMITS = 1 << 30, DISABLE_UNIFIED_MEMORY = 1 << 29 };
 
@@ -35,11 +34,11 @@ static const struct {
 };
 
 static struct {
-  pthread_mutex_t lock;
+  Mutex lock;
   size_t count;
   Adapter adapters[MAX_ADAPTERS];
   ingot_device_info infos[MAX_ADAPTERS];
-} found = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} found = {.lock = MUTEX_INIT};
 
 const char *ingot_feature_name(ingot_feature feature) {
   for (size_t i = 0; i < COUNT_OF(switches); i++)
@@ -94,7 +93,7 @@ static ingot_status parse_disabled(const char *list, uint32_t *bits) {
 /* A failure is not remembered, so that a later call may find a driver. */
 static ingot_status discover(void) {
   ingot_status status = INGOT_OK;
-  pthread_mutex_lock(&found.lock);
+  mutex_lock(&found.lock);
   if (!found.count) {
     char reasons[1024] = "";
     for (size_t i = 0; i < COUNT_OF(backends); i++) {
@@ -117,7 +116,7 @@ static ingot_status discover(void) {
     for (size_t i = 0; i < found.count; i++) found.infos[i] = found.adapters[i].info;
   }
   if (found.count) status = INGOT_OK;
-  pthread_mutex_unlock(&found.lock);
+  mutex_unlock(&found.lock);
   return status;
 }
 
@@ -144,9 +143,9 @@ static bool is_selected(size_t index, const char *select) {
 
 ingot_status adapter_choose(const ingot_device_options *options, Adapter *adapter) {
   uint32_t disabled = options->disable & (DISABLE_UNIFIED_MEMORY - 1);
-  TRY(parse_disabled(getenv("INGOT_DISABLE"), &disabled));
+  TRY(parse_disabled(environment("INGOT_DISABLE"), &disabled));
   TRY(discover());
-  const char *select = options->select && *options->select ? options->select : getenv("INGOT_DEVICE");
+  const char *select = options->select && *options->select ? options->select : environment("INGOT_DEVICE");
   size_t index = 0;
   while (select && *select && index < found.count && !is_selected(index, select)) index++;
   if (index == found.count) {

@@ -68,10 +68,10 @@ static void destroy_all(ingot_image *first) {
 
 void images_trim(ingot_device *device) {
   for (Shard *shard = device->pool.shards; shard < device->pool.shards + SHARDS; shard++) {
-    pthread_mutex_lock(&shard->lock);
+    mutex_lock(&shard->lock);
     ingot_image *idle = shard->images;
     shard->images = NULL;
-    pthread_mutex_unlock(&shard->lock);
+    mutex_unlock(&shard->lock);
     destroy_all(idle);
   }
 }
@@ -79,7 +79,7 @@ void images_trim(ingot_device *device) {
 static void give_back(Object *object) {
   ingot_image *image = (ingot_image *)object, *surplus = image;
   Shard *shard = image->home;
-  pthread_mutex_lock(&shard->lock);
+  mutex_lock(&shard->lock);
   shard->bytes_in_use -= texel_bytes(&image->info);
   image->next = NULL;
   if (image->info.temporary && object->device->owners) {
@@ -90,7 +90,7 @@ static void give_back(Object *object) {
     surplus = *link;
     *link = NULL;
   }
-  pthread_mutex_unlock(&shard->lock);
+  mutex_unlock(&shard->lock);
   destroy_all(surplus);
 }
 
@@ -99,12 +99,12 @@ static bool same_texture(const ingot_image_info *a, const ingot_image_info *b) {
 }
 
 static ingot_image *take_idle(Shard *shard, const ingot_image_info *info) {
-  pthread_mutex_lock(&shard->lock);
+  mutex_lock(&shard->lock);
   ingot_image **link = &shard->images;
   while (*link && !same_texture(&(*link)->info, info)) link = &(*link)->next;
   ingot_image *image = *link;
   if (image) *link = image->next;
-  pthread_mutex_unlock(&shard->lock);
+  mutex_unlock(&shard->lock);
   return image;
 }
 
@@ -138,9 +138,9 @@ static ingot_status obtain(ingot_stream *stream, const ingot_image_info *info, i
   (*image)->object.references = 1;
   (*image)->info = *info;
   (*image)->home = shard;
-  pthread_mutex_lock(&shard->lock);
+  mutex_lock(&shard->lock);
   shard->bytes_in_use += texel_bytes(info);
-  pthread_mutex_unlock(&shard->lock);
+  mutex_unlock(&shard->lock);
   if (!is_new) return INGOT_OK;
   /* Submitted at once, so that it runs once and before the work of every stream. */
   ingot_stream own = {.device = device};

@@ -7,12 +7,11 @@
 #include "device/command.h"
 #include "device/spirv.h"
 
-#include <pthread.h>
-
 /* Returns from the caller, with a message that names it, unless an argument keeps a rule. */
-#define REQUIRE(condition, format, ...)                                                                                \
+#define REQUIRE(condition, ...)                                                                                        \
   do {                                                                                                                 \
-    if (!(condition)) return fail(INGOT_ERROR_ARGUMENT, "%s: " format, __func__, ##__VA_ARGS__);                       \
+    if (!(condition))                                                                                                  \
+      return error_set(__VA_ARGS__), fail(INGOT_ERROR_ARGUMENT, "%s: %s", __func__, ingot_last_error());               \
   } while (0)
 #define REQUIRE_GIVEN(pointer) REQUIRE(pointer, "`" #pointer "` is NULL")
 
@@ -60,14 +59,14 @@ typedef struct Bucket {
 
 /* One thread's part of the pool: what it released lately, ready for its next request of the same size. */
 struct Shard {
-  pthread_mutex_t lock;
+  Mutex lock;
   size_t bytes_in_use;
   Bucket buckets[SHARD_BUCKETS];
   ingot_image *images;
 };
 
 typedef struct Pool {
-  pthread_mutex_t lock;
+  Mutex lock;
   ingot_buffer *free[2]; /* by ingot_memory */
   Shard shards[SHARDS];
 } Pool;
@@ -111,7 +110,7 @@ struct ingot_kernel {
 enum { KERNEL_BUCKETS = 256 };
 
 typedef struct KernelTable {
-  pthread_mutex_t lock;
+  Mutex lock;
   size_t count;
   ingot_kernel *buckets[KERNEL_BUCKETS];
 } KernelTable;
@@ -160,7 +159,7 @@ void sequences_trim(ingot_device *device);
 enum { MAX_RUNNING = 128 };
 
 typedef struct Queue {
-  pthread_mutex_t lock;
+  Mutex lock;
   _Atomic uint64_t submitted, reached, retired; /* tickets */
   atomic_size_t staged_bytes;                   /* in the running sequences */
   atomic_bool loss_noted, lost;                 /* set before and after `loss` is written */

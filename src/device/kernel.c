@@ -36,7 +36,7 @@ static ingot_kernel **find_link(KernelTable *table, Key key) {
 
 static void forget(ingot_device *device, bool all) {
   KernelTable *table = &device->kernels;
-  pthread_mutex_lock(&table->lock);
+  mutex_lock(&table->lock);
   for (size_t i = 0; i < KERNEL_BUCKETS && (all || table->count > MAX_IDLE_KERNELS); i++)
     for (ingot_kernel **link = &table->buckets[i], *kernel; (kernel = *link);)
       if (all || kernel->object.references == 1) {
@@ -46,21 +46,21 @@ static void forget(ingot_device *device, bool all) {
       } else {
         link = &kernel->next;
       }
-  pthread_mutex_unlock(&table->lock);
+  mutex_unlock(&table->lock);
 }
 
 void kernels_forget(ingot_device *device) { forget(device, true); }
 
 /* A new reference to the table's kernel for `key`. Where there is none, `made` becomes it, unless that is NULL. */
 static ingot_kernel *share(ingot_device *device, Key key, ingot_kernel *made) {
-  pthread_mutex_lock(&device->kernels.lock);
+  mutex_lock(&device->kernels.lock);
   ingot_kernel **link = find_link(&device->kernels, key);
   if (!*link && made) {
     *link = kernel_retain(made);
     device->kernels.count++;
   }
   ingot_kernel *kernel = *link ? kernel_retain(*link) : NULL;
-  pthread_mutex_unlock(&device->kernels.lock);
+  mutex_unlock(&device->kernels.lock);
   return kernel;
 }
 

@@ -11,13 +11,13 @@ static const size_t chunk_bytes[] = {[INGOT_MEMORY_DEVICE] = 32 << 20, [INGOT_ME
 static size_t align_up(size_t size, size_t alignment) { return (size + alignment - 1) & ~(alignment - 1); }
 
 void pool_open(Pool *pool) {
-  pthread_mutex_init(&pool->lock, NULL);
-  for (int i = 0; i < SHARDS; i++) pthread_mutex_init(&pool->shards[i].lock, NULL);
+  mutex_init(&pool->lock);
+  for (int i = 0; i < SHARDS; i++) mutex_init(&pool->shards[i].lock);
 }
 
 void pool_close(Pool *pool) {
-  pthread_mutex_destroy(&pool->lock);
-  for (int i = 0; i < SHARDS; i++) pthread_mutex_destroy(&pool->shards[i].lock);
+  mutex_destroy(&pool->lock);
+  for (int i = 0; i < SHARDS; i++) mutex_destroy(&pool->shards[i].lock);
 }
 
 Shard *pool_shard(ingot_device *device) {
@@ -86,41 +86,41 @@ static void cut(Pool *pool, ingot_buffer *span, size_t length) {
 static void free_spans(ingot_device *device, ingot_buffer *first) {
   for (ingot_buffer *span = first, *next; span; span = next) {
     next = span->next;
-    pthread_mutex_lock(&device->pool.lock);
+    mutex_lock(&device->pool.lock);
     merge_free(&device->pool, span);
-    pthread_mutex_unlock(&device->pool.lock);
+    mutex_unlock(&device->pool.lock);
     device_unpin(device);
   }
 }
 
 static ingot_buffer *take_best_fit(Pool *pool, size_t length, ingot_memory memory) {
   ingot_buffer *best = NULL;
-  pthread_mutex_lock(&pool->lock);
+  mutex_lock(&pool->lock);
   for (ingot_buffer *span = pool->free[memory]; span && !(best && best->length == length); span = span->next)
     if (span->length >= length && (!best || span->length < best->length)) best = span;
   if (best) {
     unlink_free(pool, best);
     cut(pool, best, length);
   }
-  pthread_mutex_unlock(&pool->lock);
+  mutex_unlock(&pool->lock);
   return best;
 }
 
 static void empty_shards(ingot_device *device) {
   for (Shard *shard = device->pool.shards; shard < device->pool.shards + SHARDS; shard++) {
     ingot_buffer *lists[SHARD_BUCKETS];
-    pthread_mutex_lock(&shard->lock);
+    mutex_lock(&shard->lock);
     for (int i = 0; i < SHARD_BUCKETS; i++) {
       lists[i] = shard->buckets[i].first;
       shard->buckets[i] = (Bucket){0};
     }
-    pthread_mutex_unlock(&shard->lock);
+    mutex_unlock(&shard->lock);
     for (int i = 0; i < SHARD_BUCKETS; i++) free_spans(device, lists[i]);
   }
 }
 
 static void destroy_empty_chunks(ingot_device *device, ingot_memory memory) {
-  pthread_mutex_lock(&device->pool.lock);
+  mutex_lock(&device->pool.lock);
   for (ingot_buffer *span = device->pool.free[memory], *next; span; span = next) {
     next = span->next;
     if (span->before || span->after) continue;
@@ -130,7 +130,7 @@ static void destroy_empty_chunks(ingot_device *device, ingot_memory memory) {
     free(span->block);
     free(span);
   }
-  pthread_mutex_unlock(&device->pool.lock);
+  mutex_unlock(&device->pool.lock);
 }
 
 void pool_trim(ingot_device *device) {
@@ -158,9 +158,9 @@ static ingot_status take_new_chunk(ingot_device *device, size_t length, size_t c
   device->totals.driver_allocations++;
   device->totals.bytes_reserved += block->size;
   **span = (ingot_buffer){.block = block, .start = -block->address % GRAIN, .length = chunk};
-  pthread_mutex_lock(&device->pool.lock);
+  mutex_lock(&device->pool.lock);
   cut(&device->pool, *span, length);
-  pthread_mutex_unlock(&device->pool.lock);
+  mutex_unlock(&device->pool.lock);
   return INGOT_OK;
 }
 
@@ -195,7 +195,7 @@ static void give_back(Object *object) {
   Shard *shard = span->home;
   Bucket *bucket = &shard->buckets[bucket_of(span->length, span->block->memory)];
   /* Once the shard is unlocked, another thread may free an idle span and with it the device. */
-  pthread_mutex_lock(&shard->lock);
+  mutex_lock(&shard->lock);
   shard->bytes_in_use -= span->length;
   if (!device->owners) {
     surplus = span;
@@ -208,7 +208,7 @@ static void give_back(Object *object) {
     span->next = bucket->first;
     *bucket = (Bucket){span, bucket->count + 1};
   }
-  pthread_mutex_unlock(&shard->lock);
+  mutex_unlock(&shard->lock);
   free_spans(device, surplus);
 }
 
@@ -222,7 +222,7 @@ ingot_status pool_take(ingot_device *device, size_t size, size_t alignment, ingo
   size_t length = align_up(MAX(size, 1), GRAIN) + alignment - GRAIN;
   Shard *shard = pool_shard(device);
   Bucket *bucket = &shard->buckets[bucket_of(length, memory)];
-  pthread_mutex_lock(&shard->lock);
+  mutex_lock(&shard->lock);
   ingot_buffer **link = &bucket->first;
   while (*link && ((*link)->length != length || (*link)->block->memory != memory)) link = &(*link)->next;
   ingot_buffer *span = *link;
@@ -231,14 +231,14 @@ ingot_status pool_take(ingot_device *device, size_t size, size_t alignment, ingo
     bucket->count--;
     atomic_store_explicit(&span->object.references, 1, memory_order_relaxed);
   } else {
-    pthread_mutex_unlock(&shard->lock);
+    mutex_unlock(&shard->lock);
     TRY(take_span(device, length, memory, &span));
     object_start(&span->object, device, give_back);
     span->home = shard;
-    pthread_mutex_lock(&shard->lock);
+    mutex_lock(&shard->lock);
   }
   shard->bytes_in_use += span->length;
-  pthread_mutex_unlock(&shard->lock);
+  mutex_unlock(&shard->lock);
   span->size = size;
   span->offset = align_up(span->block->address + span->start, alignment) - span->block->address;
   *buffer = span;

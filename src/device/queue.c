@@ -38,9 +38,9 @@ static ingot_status poll_device(ingot_device *device) {
 
 static void retire(Queue *queue) {
   while (queue->retired < queue->reached) {
-    pthread_mutex_lock(&queue->lock);
+    mutex_lock(&queue->lock);
     ingot_sequence *sequence = queue->retired < queue->reached ? queue->running[++queue->retired % MAX_RUNNING] : NULL;
-    pthread_mutex_unlock(&queue->lock);
+    mutex_unlock(&queue->lock);
     if (!sequence) return;
     queue->staged_bytes -= sequence->staged_bytes;
     object_release(&sequence->object);
@@ -96,13 +96,13 @@ void queue_drain(ingot_device *device) {
 ingot_status queue_submit(ingot_sequence *sequence, size_t batch, uint64_t *ticket) {
   ingot_device *device = sequence->object.device;
   Queue *queue = &device->queue;
-  pthread_mutex_lock(&queue->lock);
+  mutex_lock(&queue->lock);
   while (queue->submitted - queue->retired == MAX_RUNNING ||
          (sequence->staged_bytes && queue->staged_bytes >= MAX_STAGED_BYTES && queue->retired < queue->submitted)) {
     uint64_t oldest = queue->retired + 1;
-    pthread_mutex_unlock(&queue->lock);
+    mutex_unlock(&queue->lock);
     TRY(queue_wait(device, oldest, INFINITY));
-    pthread_mutex_lock(&queue->lock);
+    mutex_lock(&queue->lock);
   }
   uint64_t next = queue->submitted + 1;
   ingot_status status = queue->lost ? fail_lost(queue->loss)
@@ -113,6 +113,6 @@ ingot_status queue_submit(ingot_sequence *sequence, size_t batch, uint64_t *tick
     queue->submitted = *ticket = next;
     device->totals.submissions++;
   }
-  pthread_mutex_unlock(&queue->lock);
+  mutex_unlock(&queue->lock);
   return status;
 }

@@ -20,25 +20,25 @@ static void recycle(Object *object) {
   Queue *queue = &device->queue;
   while (sequence->held.count) object_release(sequence->held.at[--sequence->held.count]);
   if (sequence->stamps) BACKEND(device, stamps_destroy, sequence->stamps);
-  pthread_mutex_lock(&queue->lock);
+  mutex_lock(&queue->lock);
   bool kept = device->owners && queue->spare_count < MAX_SPARE_SEQUENCES;
   if (kept) {
     sequence->next = queue->spare;
     queue->spare = sequence;
     queue->spare_count++;
   }
-  pthread_mutex_unlock(&queue->lock);
+  mutex_unlock(&queue->lock);
   if (!kept) destroy(sequence);
 }
 
 static ingot_sequence *take_spare(Queue *queue) {
-  pthread_mutex_lock(&queue->lock);
+  mutex_lock(&queue->lock);
   ingot_sequence *sequence = queue->spare;
   if (sequence) {
     queue->spare = sequence->next;
     queue->spare_count--;
   }
-  pthread_mutex_unlock(&queue->lock);
+  mutex_unlock(&queue->lock);
   return sequence;
 }
 

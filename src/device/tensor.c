@@ -1,5 +1,6 @@
-#include <ingot/device.h>
+#include "base/builtins.h"
 
+#include <ingot/device.h>
 #include <stdlib.h>
 
 size_t ingot_tensor_bytes(const ingot_tensor *tensor) {
@@ -9,7 +10,7 @@ size_t ingot_tensor_bytes(const ingot_tensor *tensor) {
   for (int axis = 0; axis < tensor->rank; axis++) {
     if (tensor->shape[axis] < 0) return SIZE_MAX;
     empty |= !tensor->shape[axis];
-    overflows |= __builtin_mul_overflow(bits, tensor->shape[axis], &bits);
+    overflows |= size_mul_overflows(bits, (size_t)tensor->shape[axis], &bits);
   }
   if (empty) return 0;
   return overflows ? SIZE_MAX : bits / 8 + (bits % 8 != 0);

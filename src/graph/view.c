@@ -13,8 +13,7 @@ int64_t shape_count(const Shape *shape) {
   bool empty = false;
   for (int i = 0; i < shape->rank; i++) {
     empty |= !shape->dim[i];
-    if (shape->dim[i] < 0 || __builtin_mul_overflow(count, MAX(shape->dim[i], 1), &count) || count > MAX_ELEMENTS)
-      return -1;
+    if (shape->dim[i] < 0 || mul_overflows(count, MAX(shape->dim[i], 1), &count) || count > MAX_ELEMENTS) return -1;
   }
   return empty ? 0 : count;
 }
@@ -280,8 +279,8 @@ Value graph_slice(Graph *g, Value x, int axis, int64_t start, int64_t count, int
   int64_t dim = x->shape.dim[axis], span;
   if (count <= 1) step = 1;
   if (!start && count == dim && step == 1) return x;
-  if (count < 0 || (count && (start < 0 || start >= dim || __builtin_mul_overflow(count - 1, step, &span) ||
-                              span < -start || span >= dim - start)))
+  if (count < 0 || (count && (start < 0 || start >= dim || mul_overflows(count - 1, step, &span) || span < -start ||
+                              span >= dim - start)))
     graph_fail(g, "%lld elements from %lld in steps of %lld leave an axis of size %lld", (long long)count,
                (long long)start, (long long)step, (long long)dim);
   Tensor *y = tensor_copy(g, x);
@@ -304,7 +303,7 @@ Value graph_diagonal(Graph *g, Value x, int axis, int other) {
 Value graph_unfold(Graph *g, Value x, int axis, int64_t size, int64_t step, int64_t dilation) {
   axis = graph_axis(g, axis, x->shape.rank);
   int64_t dim = x->shape.dim[axis], span;
-  if (size < 1 || step < 1 || dilation < 1 || __builtin_mul_overflow(size - 1, dilation, &span) || span >= dim)
+  if (size < 1 || step < 1 || dilation < 1 || mul_overflows(size - 1, dilation, &span) || span >= dim)
     graph_fail(g, "a window of %lld taps, %lld apart and in steps of %lld, does not fit an axis of size %lld",
                (long long)size, (long long)dilation, (long long)step, (long long)dim);
   Tensor *y = insert_axis(g, x, x->shape.rank, size, size > 1 ? x->stride[axis] * dilation : 0);

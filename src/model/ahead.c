@@ -14,29 +14,29 @@ static void plan(void *context) { run_plan_ahead(context); }
 /* The thread stays, because a new one would start every plan with a cold cache and an untouched stack. */
 static void *work(void *context) {
   Guess *guess = context;
-  pthread_mutex_lock(&guess->lock);
+  mutex_lock(&guess->lock);
   while (guess->state != GUESS_CLOSED) {
     if (guess->state != GUESS_PLANNING) {
-      pthread_cond_wait(&guess->changed, &guess->lock);
+      condition_wait(&guess->changed, &guess->lock);
       continue;
     }
-    pthread_mutex_unlock(&guess->lock);
+    mutex_unlock(&guess->lock);
     ingot_status status = arena_try(&guess->arena, plan, &guess->run);
     arena_reset(&guess->arena);
-    pthread_mutex_lock(&guess->lock);
+    mutex_lock(&guess->lock);
     guess->status = status;
     guess->state = GUESS_IDLE;
-    pthread_cond_signal(&guess->changed);
+    condition_signal(&guess->changed);
   }
-  pthread_mutex_unlock(&guess->lock);
+  mutex_unlock(&guess->lock);
   return NULL;
 }
 
 static void tell(Guess *guess, GuessState state) {
-  pthread_mutex_lock(&guess->lock);
+  mutex_lock(&guess->lock);
   guess->state = state;
-  pthread_mutex_unlock(&guess->lock);
-  pthread_cond_signal(&guess->changed);
+  mutex_unlock(&guess->lock);
+  condition_signal(&guess->changed);
 }
 
 /* Notes the shapes, and says whether they are those of the run before with some sizes one larger. */
@@ -102,7 +102,7 @@ void ahead_start(const Run *run) {
   if (!grows_by_one(run, ports, growth)) return;
   while (ahead->count <= ahead->lateness) {
     Guess *guess = spare_guess(ahead);
-    if (!guess->has_thread) guess->has_thread = worker_start(&guess->thread, work, guess);
+    if (!guess->has_thread) guess->has_thread = thread_start(&guess->thread, work, guess);
     if (!guess->has_thread ||
         arena_try(&guess->arena, describe, &(Prediction){run, ports, growth, (int64_t)ahead->count + 1, guess}))
       return;
@@ -115,10 +115,10 @@ void ahead_start(const Run *run) {
 static bool finish_first(Ahead *ahead) {
   Guess *guess = ahead->started[0];
   memmove(ahead->started, ahead->started + 1, --ahead->count * sizeof(Guess *));
-  pthread_mutex_lock(&guess->lock);
+  mutex_lock(&guess->lock);
   bool late = guess->state == GUESS_PLANNING;
-  while (guess->state == GUESS_PLANNING) pthread_cond_wait(&guess->changed, &guess->lock);
-  pthread_mutex_unlock(&guess->lock);
+  while (guess->state == GUESS_PLANNING) condition_wait(&guess->changed, &guess->lock);
+  mutex_unlock(&guess->lock);
   if (guess->status)
     entry_free(guess->run.unfinished);
   else
@@ -142,17 +142,17 @@ void ahead_finish(Ahead *ahead) {
 void ahead_open(Ahead *ahead) {
   for (Guess *guess = ahead->guesses; guess < ahead->guesses + MAX_GUESSES; guess++) {
     guess->arena.limit = PLANNING_BYTES;
-    pthread_mutex_init(&guess->lock, NULL);
-    pthread_cond_init(&guess->changed, NULL);
+    mutex_init(&guess->lock);
+    condition_init(&guess->changed);
   }
 }
 
 void ahead_close(Ahead *ahead) {
   for (Guess *guess = ahead->guesses; guess < ahead->guesses + MAX_GUESSES; guess++) {
     tell(guess, GUESS_CLOSED);
-    if (guess->has_thread) pthread_join(guess->thread, NULL);
-    pthread_cond_destroy(&guess->changed);
-    pthread_mutex_destroy(&guess->lock);
+    if (guess->has_thread) thread_join(guess->thread);
+    condition_destroy(&guess->changed);
+    mutex_destroy(&guess->lock);
     arena_free(&guess->arena);
   }
 }

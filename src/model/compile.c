@@ -221,7 +221,7 @@ static Task lower(Run *run, double *waited) {
   l.state.plain_fp32 = model->plain_fp32;
   const ingot_device_info *device = ingot_device_describe(model->runtime.device);
   l.state.max_loop_steps = device->max_loop_steps;
-  const char *pick = getenv("INGOT_SCHEDULE");
+  const char *pick = environment("INGOT_SCHEDULE");
   l.state.pick = pick ? (int)strtol(pick, NULL, 10) : 0;
   l.state.scalar = device->kind == INGOT_DEVICE_SOFTWARE && !l.state.pick;
   l.state.has_link = !device->unified_memory;

@@ -5,8 +5,6 @@
 #include "onnx/onnx.h"
 #include "plan/plan.h"
 
-#include <pthread.h>
-
 typedef struct Piece {
   ingot_type type;
   Shape shape;
@@ -57,10 +55,10 @@ typedef struct Guess {
   Arena arena;
   Run run;
   uint64_t key;
-  pthread_t thread;
+  Thread thread;
   bool has_thread;
-  pthread_mutex_t lock; /* guards the rest */
-  pthread_cond_t changed;
+  Mutex lock; /* guards the rest */
+  Condition changed;
   GuessState state;
   ingot_status status;
 } Guess;
@@ -82,7 +80,7 @@ struct ingot_model {
   uint64_t weight_bytes;
   bool plain;
 
-  pthread_mutex_t lock; /* guards the rest */
+  Mutex lock; /* guards the rest */
   Runtime runtime;
   ingot_precision precision;
   bool plain_fp32; /* fp32 products keep off the matrix units */

@@ -54,7 +54,7 @@ static ingot_status load_source(ingot_device *device, OnnxSource source, const i
     return fail(INGOT_ERROR_ARGUMENT, "the list of operators is NULL");
   ingot_model *model = calloc(1, sizeof *model);
   if (!model) return fail_memory(sizeof *model);
-  pthread_mutex_init(&model->lock, NULL);
+  mutex_init(&model->lock);
   ahead_open(&model->ahead);
   model->precision = model->stats.precision = options->precision;
   model->plain = options->plain;
@@ -104,7 +104,7 @@ void ingot_model_release(ingot_model *model) {
   arena_free(&model->arena);
   arena_free(&model->scratch);
   ahead_close(&model->ahead);
-  pthread_mutex_destroy(&model->lock);
+  mutex_destroy(&model->lock);
   free(model);
 }
 
@@ -154,12 +154,12 @@ static ingot_status run_model(Run run) {
   if (!model->runtime.device)
     return fail(INGOT_ERROR_ARGUMENT, "the model was loaded without a device, so it cannot run");
   run.arena = &model->scratch;
-  pthread_mutex_lock(&model->lock);
+  mutex_lock(&model->lock);
   model->runtime.cancel = false;
   ingot_status status = attempt(run);
   while (status && widen_range(model)) status = attempt(run);
   model->runtime.runs++;
-  pthread_mutex_unlock(&model->lock);
+  mutex_unlock(&model->lock);
   return status;
 }
 
@@ -179,8 +179,8 @@ void ingot_model_cancel(ingot_model *model) {
 }
 
 ingot_run_stats ingot_model_statistics(ingot_model *model) {
-  pthread_mutex_lock(&model->lock);
+  mutex_lock(&model->lock);
   ingot_run_stats stats = model->stats;
-  pthread_mutex_unlock(&model->lock);
+  mutex_unlock(&model->lock);
   return stats;
 }

@@ -6,9 +6,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-enum { ALIGNMENT = 256, VECTOR_BYTES = 16, THREAD_BYTES = 1 << 20, COPY_THREADS = 8, LARGE_PAGE = 2 << 20 };
+enum { ALIGNMENT = 256, VECTOR_BYTES = 16, THREAD_BYTES = 1 << 20, COPY_THREADS = 8 };
 
 static size_t staged_size(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
@@ -77,7 +76,7 @@ void run_bind_inputs(Run *run) {
   for (size_t port = 0; port < ports; port++)
     for (size_t i = 0; i < tensor_piece_count(run->inputs[port]); i++) {
       const ingot_tensor *input = TENSOR_PIECE(run->inputs[port], i);
-      if (tensor_on_host(input) && __builtin_add_overflow(total, staged_size(ingot_tensor_bytes(input)), &total))
+      if (tensor_on_host(input) && size_add_overflows(total, staged_size(ingot_tensor_bytes(input)), &total))
         total = SIZE_MAX;
     }
   arena_check(run->arena, runtime_reserve(&model->runtime, &model->staged_inputs, total, INGOT_MEMORY_HOST));
@@ -177,16 +176,6 @@ void run_bind_outputs(Run *run, const Result *results) {
       while ((int)run->slots.count <= results[i].pieces[j].slot - SLOT_FIRST_FREE) run_new_slot(run);
       run->slots.at[results[i].pieces[j].slot - SLOT_FIRST_FREE] = binding;
     }
-}
-
-/* Touching a large result's small pages for the first time takes several times as long as filling them. */
-static void prefer_large_pages(char *data, size_t size) {
-#ifdef MADV_HUGEPAGE
-  size_t skipped = -(uintptr_t)data % LARGE_PAGE;
-  if (size >= skipped + LARGE_PAGE) madvise(data + skipped, size - skipped, MADV_HUGEPAGE);
-#else
-  (void)data, (void)size;
-#endif
 }
 
 static void deliver_to_host(Run *run, ingot_tensor *output, Binding from, int64_t count) {

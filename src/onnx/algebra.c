@@ -26,7 +26,7 @@ static void append_label(Call *c, Term *term, int label) {
 }
 
 static void append_labels(Call *c, Term *term, Labels set) {
-  for (; set; set &= set - 1) append_label(c, term, __builtin_ctzll(set));
+  for (; set; set &= set - 1) append_label(c, term, trailing_zeros(set));
 }
 
 static int letter_label(char letter) {
@@ -153,7 +153,7 @@ static Value lower_einsum(Call *c) {
   } else {
     append_labels(c, &output, seen & ~repeated);
   }
-  require(c, !*text && __builtin_popcountll(labels_of(&output) & seen) == output.count, "the equation is malformed");
+  require(c, !*text && count_ones(labels_of(&output) & seen) == output.count, "the equation is malformed");
 
   Labels *later = NEW(c->g->arena, Labels, count);
   later[count - 1] = labels_of(&output);

@@ -68,7 +68,7 @@ Shape shape_join(Call *c, Shape front, const Shape *back) {
 int64_t checked_product(Call *c, int64_t a, int64_t b) {
   int64_t product;
   require(c, a >= 0 && b >= 0, "a size is negative");
-  if (__builtin_mul_overflow(a, b, &product) || product > INT64_MAX / 8) call_refuse(c, "a size is far too large");
+  if (mul_overflows(a, b, &product) || product > INT64_MAX / 8) call_refuse(c, "a size is far too large");
   return product;
 }
 

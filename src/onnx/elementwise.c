@@ -1,8 +1,6 @@
 /* Arithmetic, comparisons, activations and casts. */
 #include "onnx/compose.h"
 
-#include <strings.h>
-
 /* Activations */
 
 static Value gelu(Call *c, Value x, bool approximate) {

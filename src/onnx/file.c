@@ -2,46 +2,27 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static ingot_status fail_to_read(const char *path, const char *cause) {
   return fail(INGOT_ERROR_FILE, "cannot read %s: %s", path, cause);
 }
 
-static ingot_status map_descriptor(int file, const char *path, Mapping *mapping) {
-  struct stat status;
-  if (fstat(file, &status)) return fail_to_read(path, strerror(errno));
-  if (!S_ISREG(status.st_mode))
-    return fail_to_read(path, S_ISDIR(status.st_mode) ? "it is a folder" : "it is not a regular file");
-  void *data = status.st_size ? mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0) : NULL;
-  if (data == MAP_FAILED) return fail_to_read(path, strerror(errno));
-  *mapping = (Mapping){data, (size_t)status.st_size};
-  return INGOT_OK;
-}
-
 ingot_status mapping_open(const char *path, Mapping *mapping) {
-  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* opening a named pipe would wait for a writer */
-  if (file < 0) return fail_to_read(path, strerror(errno));
-  ingot_status status = map_descriptor(file, path, mapping);
-  close(file);
-  return status;
+  if (file_map(path, mapping)) return INGOT_OK;
+  const char *cause = strerror(errno);
+  PathKind kind = path_kind(path);
+  return fail_to_read(path, kind == PATH_FOLDER    ? "it is a folder"
+                            : kind == PATH_SPECIAL ? "it is not a regular file"
+                                                   : cause);
 }
 
-void mapping_close(Mapping *mapping) {
-  if (mapping->data) munmap((void *)mapping->data, mapping->size);
-  *mapping = (Mapping){0};
+static char *joined(Arena *arena, const char *folder, const char *name) {
+  return arena_format(arena, "%s%s%s", folder, *folder && !*path_name(folder) ? "" : "/", name);
 }
 
 static char *real_path(Arena *arena, const char *path) {
-  char real[PATH_MAX];
-  if (!realpath(path, real)) arena_check(arena, fail_to_read(path, strerror(errno)));
+  char real[PATH_BYTES];
+  if (!path_resolve(path, real)) arena_check(arena, fail_to_read(path, strerror(errno)));
   return arena_string(arena, real);
 }
 
@@ -61,9 +42,9 @@ static bool is_cached_blob(Arena *arena, const char *folder, const char *path) {
 const char *external_path(Arena *arena, const char *folder, const char *location) {
   if (location[0] == '/' || strstr(arena_format(arena, "/%s/", location), "/../"))
     arena_fail(arena, INGOT_ERROR_MODEL, "the external data '%s' lies outside the model's folder", location);
-  const char *path = real_path(arena, arena_format(arena, "%s/%s", folder, location));
+  const char *path = real_path(arena, joined(arena, folder, location));
   folder = real_path(arena, folder);
-  if (folder[1] && !starts_with(path, arena_format(arena, "%s/", folder)) && !is_cached_blob(arena, folder, path))
+  if (!starts_with(path, joined(arena, folder, "")) && !is_cached_blob(arena, folder, path))
     arena_fail(arena, INGOT_ERROR_MODEL, "the external data '%s' is a link that leads outside the model's folder",
                location);
   return path;

@@ -4,14 +4,7 @@
 
 #include "base/arena.h"
 
-/* Bytes in memory; all zeros is none. */
-typedef struct Mapping {
-  const unsigned char *data;
-  size_t size;
-} Mapping;
-
 ingot_status mapping_open(const char *path, Mapping *mapping);
-void mapping_close(Mapping *mapping);
 
 /* The real path of the external data at `location`, which may not lead out of `folder`. */
 const char *external_path(Arena *arena, const char *folder, const char *location);

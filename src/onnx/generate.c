@@ -33,7 +33,7 @@ static int64_t range_count(Call *c, Value start, Value limit, Value delta) {
     span = read_number(c, limit) - read_number(c, start);
   } else { /* exact, where the bounds themselves are too large for a double */
     int64_t difference;
-    require(c, !__builtin_sub_overflow(read_int(c, limit), read_int(c, start), &difference), "the range is too long");
+    require(c, !sub_overflows(read_int(c, limit), read_int(c, start), &difference), "the range is too long");
     span = (double)difference;
   }
   double count = ceil(span / step);

@@ -283,8 +283,8 @@ static Packing read_packing(Call *c) {
   require(c, bits <= 8, "'bits' must be at most 8");
   int64_t radix = bits ? 1 << bits : attr_size(c, "radix", 0, 2), digits = attr_size(c, "group_size", 1, 1);
   for (int64_t i = 0; i < digits; i++)
-    require(c, !__builtin_mul_overflow(places[i], radix, &places[i + 1]), "a group does not fit 63 bits");
-  return (Packing){digits, 64 - __builtin_clzll((uint64_t)places[digits] - 1), graph_integer(c->g, INGOT_INT64, radix),
+    require(c, !mul_overflows(places[i], radix, &places[i + 1]), "a group does not fit 63 bits");
+  return (Packing){digits, 64 - leading_zeros((uint64_t)places[digits] - 1), graph_integer(c->g, INGOT_INT64, radix),
                    graph_constant(c->g, INGOT_INT64, SHAPE(digits), places)};
 }
 

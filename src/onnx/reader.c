@@ -27,8 +27,8 @@ ingot_status reader_run(const OnnxSource *source, OnnxModel *model, void (*body)
   Reader *r = &job.reader;
   if (!source->path) r->file = (Mapping){source->data, source->size};
   ingot_status status = arena_try(&r->scratch, run_with_scratch, &job);
-  if (source->path) mapping_close(&r->file);
-  mapping_close(&r->external);
+  if (source->path) file_unmap(&r->file);
+  file_unmap(&r->external);
   arena_free(&r->scratch);
   return status;
 }

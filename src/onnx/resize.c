@@ -120,7 +120,7 @@ static void fit_sizes(Call *c, Axis *const *named, Ints sizes) {
 
 static void read_axes(Call *c, const Method *m, Value x, Axis *axes) {
   Ints given = attr_ints(c, "axes"), sizes = read_ints(c, optional_input(c, 3));
-  size_t count = given.count ? (size_t)__builtin_popcount(axes_mask(c, given, rank_of(x))) : (size_t)rank_of(x);
+  size_t count = given.count ? (size_t)count_ones(axes_mask(c, given, rank_of(x))) : (size_t)rank_of(x);
   Axis **named = NEW(c->g->arena, Axis *, count);
   for (int i = 0; i < rank_of(x); i++) axes[i] = (Axis){x->shape.dim[i], x->shape.dim[i], 1, 0, 1};
   for (size_t i = 0; i < count; i++) named[i] = &axes[given.count ? graph_axis(c->g, given.at[i], rank_of(x)) : (int)i];

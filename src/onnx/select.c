@@ -14,7 +14,7 @@ static Value lower_top_k(Call *c) {
 Value count_at_most(Call *c, Value sorted, Value limits) {
   int64_t size = size_of(c, sorted, -1);
   Value count = filled(c, INGOT_INT32, &limits->shape, 0);
-  for (int64_t step = size ? (int64_t)1 << (63 - __builtin_clzll((uint64_t)size)) : 0; step; step /= 2) {
+  for (int64_t step = size ? (int64_t)1 << (63 - leading_zeros((uint64_t)size)) : 0; step; step /= 2) {
     Value further = with(c, OP_MIN, plus(c, count, (double)step), (double)size);
     count = where(c, at_most(c, graph_take_along(c->g, sorted, -1, plus(c, further, -1)), limits), further, count);
   }

@@ -12,7 +12,7 @@ static Shape read_shape(Reader *r, const char *name, const int64_t *dims, size_t
   int64_t count = 1;
   for (size_t i = 0; i < rank; i++) {
     if (dims[i] < 0) reader_fail(r, "'%s' has a negative size", name);
-    if (__builtin_mul_overflow(count, MAX(dims[i], 1), &count) || count >> MAX_COUNT_BITS)
+    if (mul_overflows(count, MAX(dims[i], 1), &count) || count >> MAX_COUNT_BITS)
       reader_refuse(r, "'%s' has 2^%d elements or more, which is the limit", name, MAX_COUNT_BITS);
     shape.dim[i] = dims[i];
   }
@@ -36,8 +36,8 @@ static const char *data_folder(Reader *r, const char *name) {
   if (r->source->data_dir) return r->source->data_dir;
   if (!path)
     arena_fail(r->arena, INGOT_ERROR_FILE, "'%s' lies in an external file, and no data folder was given", name);
-  const char *slash = strrchr(path, '/');
-  return slash ? arena_format(&r->scratch, "%.*s", (int)MAX(slash - path, 1), path) : ".";
+  int length = (int)(path_name(path) - path);
+  return length ? arena_format(&r->scratch, "%.*s", length, path) : ".";
 }
 
 static const void *external_contents(Reader *r, const IngotPb__Tensor *tensor, size_t size) {
@@ -48,7 +48,7 @@ static const void *external_contents(Reader *r, const IngotPb__Tensor *tensor, s
   if (!*location || *end || (length && length != size))
     reader_fail(r, "the external data of '%s' has a wrong location, offset or length", tensor->name);
   const char *path = external_path(&r->scratch, data_folder(r, tensor->name), location);
-  mapping_close(&r->external);
+  file_unmap(&r->external);
   arena_check(r->arena, mapping_open(path, &r->external));
   if (offset <= r->external.size && size <= r->external.size - offset) return r->external.data + offset;
   const char *format = foreign_format(r->external.data, r->external.size);

@@ -118,7 +118,7 @@ static const char *list_origins(Arena *arena, const Survey *survey) {
     if (at == count && distinct[count]) size += strlen(distinct[count++]) + 2;
   }
   char *text = NEW(arena, char, size), *end = text;
-  for (size_t i = 0; i < count; i++) end = stpcpy(stpcpy(end, i ? ", " : ""), distinct[i]);
+  for (size_t i = 0; i < count; i++) end += sprintf(end, "%s%s", i ? ", " : "", distinct[i]);
   return text;
 }
 
@@ -168,9 +168,9 @@ static void run_phase(void *context) {
 /* For a phase that touches what all plans share. */
 static void run_locked(Builder *b, void (*body)(void *builder)) {
   Arena *arena = b->schedule.g->arena;
-  pthread_mutex_lock(&b->plan->runtime->lock);
+  mutex_lock(&b->plan->runtime->lock);
   ingot_status status = arena_try(arena, run_phase, &(Phase){b, body});
-  pthread_mutex_unlock(&b->plan->runtime->lock);
+  mutex_unlock(&b->plan->runtime->lock);
   arena_check(arena, status);
 }
 

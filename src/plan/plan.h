@@ -6,7 +6,6 @@
 #include "kernels/kernel.h"
 
 #include <ingot/model.h>
-#include <pthread.h>
 
 /* A compiled kernel, or one that the next library_compile will make. */
 typedef struct Compiled {
@@ -53,10 +52,10 @@ enum { CONSTANT_BUCKETS = 4096, SEED_OFFSET = 256, STATUS_BYTES = 512 };
 typedef struct Runtime {
   ingot_device *device;
   ingot_stream *stream;
-  pthread_mutex_t lock; /* recursive; guards the next two and the constants' buffers, as several threads build plans */
+  Mutex lock; /* recursive; guards the next two and the constants' buffers, as several threads build plans */
   Library library;
   TilingCache tilings;
-  pthread_mutex_t list_lock; /* guards the lists of constants, and their users */
+  Mutex list_lock; /* guards the lists of constants, and their users */
   Constant *constants[CONSTANT_BUCKETS];
   ingot_buffer *arena;  /* the intermediate results of whichever plan runs */
   ingot_buffer *status; /* on the host: the status words, then the seed */

@@ -4,12 +4,8 @@
 #include <stdlib.h>
 
 ingot_status runtime_open(Runtime *runtime, ingot_device *device) {
-  pthread_mutexattr_t attributes;
-  pthread_mutexattr_init(&attributes);
-  pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
-  pthread_mutex_init(&runtime->lock, &attributes);
-  pthread_mutexattr_destroy(&attributes);
-  pthread_mutex_init(&runtime->list_lock, NULL);
+  mutex_init_recursive(&runtime->lock);
+  mutex_init(&runtime->list_lock);
   runtime->device = device_retain(device);
   TRY(ingot_stream_create(device, &runtime->stream));
   return runtime_reserve(runtime, &runtime->status, STATUS_BYTES, INGOT_MEMORY_HOST);
@@ -17,8 +13,8 @@ ingot_status runtime_open(Runtime *runtime, ingot_device *device) {
 
 void runtime_close(Runtime *runtime) {
   if (!runtime->device) return;
-  pthread_mutex_destroy(&runtime->lock);
-  pthread_mutex_destroy(&runtime->list_lock);
+  mutex_destroy(&runtime->lock);
+  mutex_destroy(&runtime->list_lock);
   library_clear(&runtime->library);
   ingot_buffer_release(runtime->arena);
   ingot_buffer_release(runtime->status);
@@ -38,20 +34,20 @@ ingot_status runtime_reserve(Runtime *runtime, ingot_buffer **buffer, size_t siz
 }
 
 Constant *constant_acquire(Runtime *runtime, Arena *arena, uint64_t key) {
-  pthread_mutex_lock(&runtime->list_lock);
+  mutex_lock(&runtime->list_lock);
   Constant **link = &runtime->constants[key % CONSTANT_BUCKETS];
   while (*link && (*link)->key != key) link = &(*link)->next;
   if (!*link && (*link = malloc(sizeof **link))) **link = (Constant){.key = key};
   Constant *constant = *link;
   if (constant) constant->users++;
-  pthread_mutex_unlock(&runtime->list_lock);
+  mutex_unlock(&runtime->list_lock);
   if (!constant) arena_fail(arena, INGOT_ERROR_MEMORY, "out of host memory: %zu bytes needed", sizeof *constant);
   return constant;
 }
 
 void constant_release(Runtime *runtime, Constant *constant) {
   if (!constant) return;
-  pthread_mutex_lock(&runtime->list_lock);
+  mutex_lock(&runtime->list_lock);
   if (!--constant->users) {
     Constant **link = &runtime->constants[constant->key % CONSTANT_BUCKETS];
     while (*link != constant) link = &(*link)->next;
@@ -59,5 +55,5 @@ void constant_release(Runtime *runtime, Constant *constant) {
     ingot_buffer_release(constant->buffer);
     free(constant);
   }
-  pthread_mutex_unlock(&runtime->list_lock);
+  mutex_unlock(&runtime->list_lock);
 }

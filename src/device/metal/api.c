@@ -1,7 +1,6 @@
 /* Metal is opened at run time, as the Vulkan loader is, so the library builds without Apple's SDK. */
 #include "device/metal/api.h"
 
-#include <dlfcn.h>
 #include <string.h>
 
 #ifndef METAL_FRAMEWORK
@@ -12,14 +11,14 @@ struct Metal metal;
 
 /* The framework's handle also finds the runtime's functions, since it depends on them. */
 static ingot_status find(void *framework, const char *name, void *function) {
-  void *address = dlsym(framework, name);
+  EntryPoint address = shared_library_find(framework, name);
   memcpy(function, (void *)&address, sizeof address);
   return address ? INGOT_OK : fail(INGOT_ERROR_NO_DEVICE, "Metal lacks the function %s", name);
 }
 
 ingot_status metal_start(void) {
-  void *framework = dlopen(METAL_FRAMEWORK, RTLD_NOW | RTLD_LOCAL), *send;
-  if (!framework) return fail(INGOT_ERROR_NO_DEVICE, "Metal cannot be opened: %s", dlerror());
+  void *framework = shared_library_open(METAL_FRAMEWORK), *send;
+  if (!framework) return fail(INGOT_ERROR_NO_DEVICE, "Metal cannot be opened: %s", shared_library_error());
   TRY(find(framework, "objc_msgSend", (void *)&send));
 #define LOAD_FUNCTION(name, ...) TRY(find(framework, #name, (void *)&metal.name));
 #define LOAD_CLASS(name) metal.name = metal.objc_getClass(#name);

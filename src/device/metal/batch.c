@@ -69,10 +69,10 @@ static void record(Batch *batch, const Operation *operation, size_t resource_cou
 static ingot_status find_byte_copy(Gpu *gpu, Pipeline **pipeline) {
   static const ingot_kernel_info info = {.group_size = {COPY_THREADS, 1, 1}};
   Program program = {.name = "byte copy", .info = &info, .msl = byte_copy_metal};
-  pthread_mutex_lock(&gpu->lock);
+  mutex_lock(&gpu->lock);
   ingot_status status = gpu->byte_copy ? INGOT_OK : metal_pipeline_create(gpu, &program, NULL, &gpu->byte_copy);
   *pipeline = gpu->byte_copy;
-  pthread_mutex_unlock(&gpu->lock);
+  mutex_unlock(&gpu->lock);
   return status;
 }
 

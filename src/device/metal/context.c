@@ -89,7 +89,7 @@ static void close_gpu(Gpu *gpu) {
   metal.objc_release(gpu->failed);
   metal.objc_release(gpu->scratch);
   metal.objc_release(gpu->queue);
-  pthread_mutex_destroy(&gpu->lock);
+  mutex_destroy(&gpu->lock);
   free((void *)gpu->blocks.at);
   free(gpu);
 }
@@ -98,7 +98,7 @@ static ingot_status open_gpu(const Adapter *adapter, Gpu **gpu) {
   AUTORELEASE_POOL;
   Gpu *made;
   TRY(ALLOCATE(made, 1));
-  pthread_mutex_init(&made->lock, NULL);
+  mutex_init(&made->lock);
   made->adapter = adapter;
   made->device = adapter->handle;
   made->queue = SEND(made->device, new_queue, MAX_COMMAND_BUFFERS);

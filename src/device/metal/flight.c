@@ -3,10 +3,9 @@
 #include "device/metal/metal.h"
 
 #include <string.h>
-#include <time.h>
 
 /* Metal has no wait with a time limit on a command buffer, so such a wait looks this often. */
-static const struct timespec nap = {.tv_nsec = 100000};
+static const double nap_seconds = 1e-4;
 
 /* Needs the lock. */
 static Flight *allocate_flight(const Gpu *gpu) {
@@ -19,9 +18,9 @@ static Flight *allocate_flight(const Gpu *gpu) {
 ingot_status flight_begin(Gpu *gpu, Flight **flight) {
   Id commands = SEND(gpu->queue, command_buffer);
   if (!commands) return fail(INGOT_ERROR_DRIVER, "Metal could not make a command buffer");
-  pthread_mutex_lock(&gpu->lock);
+  mutex_lock(&gpu->lock);
   *flight = allocate_flight(gpu);
-  pthread_mutex_unlock(&gpu->lock);
+  mutex_unlock(&gpu->lock);
   if (!*flight) return INGOT_ERROR_MEMORY;
   (*flight)->commands = metal.objc_retain(commands);
   return INGOT_OK;
@@ -29,10 +28,10 @@ ingot_status flight_begin(Gpu *gpu, Flight **flight) {
 
 void flight_commit(Gpu *gpu, Flight *flight) {
   SEND(flight->commands, commit);
-  pthread_mutex_lock(&gpu->lock);
+  mutex_lock(&gpu->lock);
   *(gpu->first ? &gpu->last->next : &gpu->first) = flight;
   gpu->last = flight;
-  pthread_mutex_unlock(&gpu->lock);
+  mutex_unlock(&gpu->lock);
 }
 
 void flight_free(Flight *flight) {
@@ -60,16 +59,16 @@ static void retire(Gpu *gpu) {
 static uint64_t await(Gpu *gpu, uint64_t ticket, double deadline) {
   for (;;) {
     AUTORELEASE_POOL;
-    pthread_mutex_lock(&gpu->lock);
+    mutex_lock(&gpu->lock);
     retire(gpu);
     uint64_t reached = gpu->reached;
     OWNED next = reached < ticket && gpu->first ? metal.objc_retain(gpu->first->commands) : NULL;
-    pthread_mutex_unlock(&gpu->lock);
+    mutex_unlock(&gpu->lock);
     if (!next || (deadline >= 0 && clock_seconds() >= deadline)) return reached;
     if (deadline < 0)
       SEND(next, wait);
     else
-      nanosleep(&nap, NULL);
+      sleep_seconds(nap_seconds);
   }
 }
 
@@ -77,9 +76,9 @@ void flights_drain(Gpu *gpu) { await(gpu, UINT64_MAX, -1); }
 
 /* Later work would read what the failed work did not write, so any failure loses the device. */
 static ingot_status check_failure(Gpu *gpu) {
-  pthread_mutex_lock(&gpu->lock);
+  mutex_lock(&gpu->lock);
   Id failed = gpu->failed;
-  pthread_mutex_unlock(&gpu->lock);
+  mutex_unlock(&gpu->lock);
   if (!failed) return INGOT_OK;
   AUTORELEASE_POOL;
   return metal_fail(INGOT_ERROR_DEVICE_LOST, "a command buffer failed", SEND(failed, error));
@@ -109,8 +108,8 @@ void metal_stamps_destroy(Gpu *gpu, Stamps *stamps) {
 }
 
 ingot_status metal_stamps_read(Gpu *gpu, Stamps *stamps, uint64_t *nanoseconds) {
-  pthread_mutex_lock(&gpu->lock);
+  mutex_lock(&gpu->lock);
   memcpy(nanoseconds, stamps->nanoseconds, stamps->count * sizeof *nanoseconds);
-  pthread_mutex_unlock(&gpu->lock);
+  mutex_unlock(&gpu->lock);
   return INGOT_OK;
 }

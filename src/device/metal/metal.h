@@ -6,8 +6,6 @@
 #include "device/backend.h"
 #include "device/metal/api.h"
 
-#include <pthread.h>
-
 /* A kernel's buffers are numbered from 0 in the order of their bindings, and so are its textures. The last three of
  * Metal's 31 places for buffers hold the id of the first workgroup, the buffers' sizes and the push constants. */
 enum { MAX_BUFFERS = 28, FIRST_GROUP_INDEX = MAX_BUFFERS, SIZES_INDEX, CONSTANTS_INDEX };
@@ -44,9 +42,9 @@ typedef struct Flight {
 struct Gpu {
   const Adapter *adapter;
   Id device, queue;
-  Id scratch;           /* a word for timestamps to write */
-  pthread_mutex_t lock; /* for the rest */
-  Pipeline *byte_copy;  /* made on first use */
+  Id scratch;          /* a word for timestamps to write */
+  Mutex lock;          /* for the rest */
+  Pipeline *byte_copy; /* made on first use */
   struct {
     Id *at;
     size_t count, capacity;

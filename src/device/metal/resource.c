@@ -18,20 +18,20 @@ ingot_status metal_block_create(Gpu *gpu, Block *block) {
   block->handle = buffer;
   block->address = SEND(buffer, gpu_address);
   block->data = shared ? SEND(buffer, contents) : NULL;
-  pthread_mutex_lock(&gpu->lock);
+  mutex_lock(&gpu->lock);
   ingot_status status = RESERVE(gpu->blocks, 1);
   if (!status) gpu->blocks.at[gpu->blocks.count++] = metal.objc_retain(buffer);
-  pthread_mutex_unlock(&gpu->lock);
+  mutex_unlock(&gpu->lock);
   return status;
 }
 
 void metal_block_destroy(Gpu *gpu, Block *block) {
   AUTORELEASE_POOL;
-  pthread_mutex_lock(&gpu->lock);
+  mutex_lock(&gpu->lock);
   Id *place = gpu->blocks.at;
   while (*place != block->handle) place++;
   *place = gpu->blocks.at[--gpu->blocks.count];
-  pthread_mutex_unlock(&gpu->lock);
+  mutex_unlock(&gpu->lock);
   metal.objc_release(block->handle);
 }
 

@@ -8,7 +8,7 @@ static void close_gpu(Gpu *gpu) {
     vk.DestroySemaphore(gpu->device, gpu->timeline, NULL);
     vk.DestroyDevice(gpu->device, NULL);
   }
-  pthread_mutex_destroy(&gpu->layout_lock);
+  mutex_destroy(&gpu->layout_lock);
   free(gpu);
 }
 
@@ -36,7 +36,7 @@ static ingot_status create_device(Gpu *gpu) {
 static ingot_status open_gpu(const Adapter *adapter, Gpu **gpu) {
   TRY(ALLOCATE(*gpu, 1));
   **gpu = (Gpu){.adapter = adapter, .physical = adapter->handle};
-  pthread_mutex_init(&(*gpu)->layout_lock, NULL);
+  mutex_init(&(*gpu)->layout_lock);
   ingot_status status = create_device(*gpu);
   if (status) close_gpu(*gpu);
   return status;

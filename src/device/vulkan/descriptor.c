@@ -46,12 +46,12 @@ ingot_status layout_find(Gpu *gpu, const ingot_kernel_info *info, const Layout *
   for (uint32_t i = 0; i < wanted.count; i++)
     wanted.bindings[i] = (VkDescriptorSetLayoutBinding){
         info->parameters[i].place, descriptor_types[info->parameters[i].kind], 1, VK_SHADER_STAGE_COMPUTE_BIT};
-  pthread_mutex_lock(&gpu->layout_lock);
+  mutex_lock(&gpu->layout_lock);
   const Layout *found = gpu->layouts;
   while (found && memcmp(found->bindings, wanted.bindings, sizeof wanted.bindings)) found = found->next;
   ingot_status status = found ? INGOT_OK : add_layout(gpu, &wanted);
   *layout = found ? found : gpu->layouts;
-  pthread_mutex_unlock(&gpu->layout_lock);
+  mutex_unlock(&gpu->layout_lock);
   return status;
 }
 

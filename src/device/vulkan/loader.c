@@ -1,9 +1,11 @@
 /* The Vulkan loader, opened at run time so that its absence is an error like any other. */
 #include "device/vulkan/vulkan.h"
 
-#include <dlfcn.h>
-
-#ifdef __APPLE__
+#if defined(_WIN32)
+#define LOADER "vulkan-1.dll"
+#elif defined(__ANDROID__)
+#define LOADER "libvulkan.so"
+#elif defined(__APPLE__)
 #define LOADER "libvulkan.1.dylib"
 #else
 #define LOADER "libvulkan.so.1"
@@ -65,14 +67,15 @@ static ingot_status listen_to_layers(void) {
 }
 
 ingot_status vulkan_start(void) {
-  void *library = dlopen(LOADER, RTLD_NOW | RTLD_LOCAL);
+  void *library = shared_library_open(LOADER);
 #ifdef __APPLE__
   /* Homebrew's folder on arm64 is not one that the system searches. */
-  if (!library) library = dlopen("/opt/homebrew/lib/" LOADER, RTLD_NOW | RTLD_LOCAL);
+  if (!library) library = shared_library_open("/opt/homebrew/lib/" LOADER);
 #endif
-  if (library) *(void **)&vk.GetInstanceProcAddr = dlsym(library, "vkGetInstanceProcAddr");
+  if (library)
+    vk.GetInstanceProcAddr = (PFN_vkGetInstanceProcAddr)shared_library_find(library, "vkGetInstanceProcAddr");
   if (!library || !vk.GetInstanceProcAddr)
-    return fail(INGOT_ERROR_NO_DEVICE, "the Vulkan loader cannot be opened: %s", dlerror());
+    return fail(INGOT_ERROR_NO_DEVICE, "the Vulkan loader cannot be opened: %s", shared_library_error());
   PFN_vkCreateInstance create = (PFN_vkCreateInstance)vk.GetInstanceProcAddr(NULL, "vkCreateInstance");
   VkApplicationInfo application = {TYPE(APPLICATION_INFO), .pEngineName = "Ingot", .apiVersion = VK_API_VERSION_1_3};
   /* A loader lists layered drivers, such as MoltenVK, only on request; one that predates the request lists them all. */

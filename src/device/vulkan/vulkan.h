@@ -4,7 +4,6 @@
 
 #include "device/backend.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>
@@ -51,11 +50,12 @@ ingot_status vulkan_check(VkResult result, const char *call);
 
 /* Creates a handle. A call that fails may leave anything in its output, which must not be destroyed. */
 #define CREATE(function, handle, ...)                                                                                  \
-  __extension__({                                                                                                      \
-    ingot_status created_ = CALL(function, __VA_ARGS__, NULL, &(handle));                                              \
-    if (created_) (handle) = VK_NULL_HANDLE;                                                                           \
-    created_;                                                                                                          \
-  })
+  clear_on_failure(CALL(function, __VA_ARGS__, NULL, &(handle)), (void *)&(handle), ITEM_SIZE(&(handle)))
+
+static inline ingot_status clear_on_failure(ingot_status status, void *handle, size_t size) {
+  if (status) memset(handle, 0, size);
+  return status;
+}
 
 /* adapter.c */
 
@@ -120,7 +120,7 @@ struct Gpu {
   VkSemaphore timeline; /* counts tickets */
   VkSampler sampler;
   _Atomic uint64_t first_tick;
-  pthread_mutex_t layout_lock;
+  Mutex layout_lock;
   Layout *layouts;
 };
 
