@@ -15,6 +15,11 @@ static void print_device(const ingot_device_info *d) {
          d->driver, d->uuid);
   printf("  memory        %.1f GiB%s, up to %.1f GiB in a buffer\n", (double)d->memory_bytes / (1 << 30),
          d->unified_memory ? " unified" : "", (double)d->max_buffer_bytes / (1 << 30));
+  printf("  architecture  %s\n", d->architecture.name);
+  if (d->second.float32)
+    printf("  rates         %.0f GFLOP/s, %.0f in fp16, %.0f on matrix units, %.0f GB/s, %.1f us for a barrier\n",
+           d->second.float32 / 1e9, d->second.float16 / 1e9, d->matrix_off_why ? 0 : d->second.matrix / 1e9,
+           d->second.bytes / 1e9, 1e6 * d->second.barrier);
   printf("  compute       %u units, subgroups of %u, workgroups of %u threads and %u KiB\n  features     ",
          d->compute_units, d->subgroup_size, d->max_threads, d->max_shared_bytes / 1024);
   for (uint32_t bit = 1; bit; bit <<= 1)
@@ -39,6 +44,7 @@ void report_device(const ingot_device_info *d, Json *json) {
   json_number(json, "memory_bytes", (double)d->memory_bytes);
   json_number(json, "max_buffer_bytes", (double)d->max_buffer_bytes);
   json_bool(json, "unified_memory", d->unified_memory);
+  json_text(json, "architecture", d->architecture.name);
   json_number(json, "compute_units", d->compute_units);
   json_number(json, "subgroup_size", d->subgroup_size);
   json_number(json, "max_threads", d->max_threads);

@@ -29,6 +29,9 @@ static void note_dispatch(void *user, const ingot_dispatch_profile *dispatch) {
   *row = *dispatch;
   row->kernel = formatted("%s", dispatch->kernel);
   row->nodes = formatted("%s", dispatch->nodes);
+  ingot_statistic *all = allocate(row->stats.count, sizeof *all);
+  for (size_t i = 0; i < row->stats.count; i++) all[i] = row->stats.all[i];
+  row->stats.all = all;
 }
 
 /* A first run lists the dispatches and warms them. Each gets its median over `runs` more. */
@@ -82,6 +85,8 @@ static double share(const ingot_dispatch_profile *row, const Ceilings *ceilings,
   return fmax(arithmetic, bandwidth) / row->seconds;
 }
 
+static double known(int count) { return count < 0 ? NAN : (double)count; }
+
 static void json_dispatch(Json *json, const char *key, const ingot_dispatch_profile *row, const Ceilings *ceilings) {
   const char *bound;
   json_object(json, key);
@@ -93,6 +98,12 @@ static void json_dispatch(Json *json, const char *key, const ingot_dispatch_prof
   json_bool(json, "matrix_units", row->matrix_units);
   json_number(json, "ceiling_share", share(row, ceilings, &bound));
   json_text(json, "bound", bound);
+  json_number(json, "registers", known(row->stats.registers));
+  json_number(json, "spills", known(row->stats.spills));
+  json_number(json, "waves", known(row->stats.waves));
+  json_object(json, "statistics");
+  for (size_t i = 0; i < row->stats.count; i++) json_number(json, row->stats.all[i].name, row->stats.all[i].value);
+  json_end(json);
   json_end(json);
 }
 
@@ -118,16 +129,25 @@ static void write_trace(const char *path, const Profile *p, const Ceilings *ceil
   output_close(json.file);
 }
 
+static const char *count_text(int count) { return count < 0 ? "-" : formatted("%d", count); }
+
 static void print_table(const Profile *p, const Ceilings *ceilings, double total) {
   printf("  ceilings: %.1f GB/s, %.1f GFLOP/s", ceilings->bytes / 1e9, ceilings->flops[0] / 1e9);
   if (ceilings->flops[1]) printf(", %.1f GFLOP/s on matrix units", ceilings->flops[1] / 1e9);
-  printf("\n\n%4s %10s %6s %9s %8s  %-15s  %s\n", "#", "us", "time", "GFLOP/s", "GB/s", "of ceiling", "kernel: nodes");
+  bool counted = false;
+  for (size_t i = 0; i < p->count; i++) counted |= p->rows[i].stats.registers >= 0 || p->rows[i].stats.spills >= 0;
+  printf("\n\n%4s %10s %6s %9s %8s  %-15s %s %s\n", "#", "us", "time", "GFLOP/s", "GB/s", "of ceiling",
+         counted ? "registers spills waves " : "", "kernel: nodes");
   for (const ingot_dispatch_profile *row = p->rows; row < p->rows + p->count; row++) {
     const char *bound;
     double fraction = share(row, ceilings, &bound);
-    printf("%4td %10.1f %5.1f%% %9.1f %8.1f  %3.0f%% %-10s  %s: %s\n", row - p->rows, 1e6 * row->seconds,
+    printf("%4td %10.1f %5.1f%% %9.1f %8.1f  %3.0f%% %-10s ", row - p->rows, 1e6 * row->seconds,
            100 * row->seconds / total, row->flops / row->seconds / 1e9, row->bytes / row->seconds / 1e9, 100 * fraction,
-           bound, printable(row->kernel), printable(row->nodes));
+           bound);
+    if (counted)
+      printf("%9s %6s %5s ", count_text(row->stats.registers), count_text(row->stats.spills),
+             count_text(row->stats.waves));
+    printf(" %s: %s\n", printable(row->kernel), printable(row->nodes));
   }
   printf("%4s %10.1f\n", "sum", 1e6 * total);
 }

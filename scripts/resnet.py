@@ -18,8 +18,12 @@ from safetensors.numpy import load_file
 
 
 def build(name: str) -> onnx.ModelProto:
-    """`name` is resnet18 or resnet50. The blocks are read off the names of the weights."""
-    weights = load_file(hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors"))
+    """`name` is resnet18 or resnet50."""
+    return network(name, load_file(hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors")))
+
+
+def network(name: str, weights: dict[str, Any]) -> onnx.ModelProto:
+    """The blocks are read off the names of the weights."""
     nodes: list[onnx.NodeProto] = []
 
     def add(op: str, output: str, *inputs: str, **attributes: Any) -> str:

@@ -38,7 +38,8 @@ typedef enum ingot_feature {
   INGOT_FEATURE_MATRIX_CONVERSION = 1 << 6, /* an accumulator becomes an operand without leaving the registers */
   INGOT_FEATURE_MATRIX_BFLOAT16 = 1 << 7,   /* matrix units, bf16 into fp32 */
   INGOT_FEATURE_FLOAT_ATOMICS = 1 << 8,     /* atomicAdd of fp32, in buffers and shared memory */
-  INGOT_FEATURE_MATRIX_FLOAT32 = 1 << 9     /* matrix units on which three fp16 products outrun one in fp32 */
+  INGOT_FEATURE_MATRIX_FLOAT32 = 1 << 9,    /* matrix units on which four fp16 products outrun one in fp32 */
+  INGOT_FEATURE_SHUFFLES = 1 << 10          /* SUBGROUPS without their arithmetic and ballots */
 } ingot_feature;
 
 /* One subgroup's product of an m by k and a k by n fragment. */
@@ -46,6 +47,26 @@ typedef struct ingot_matrix_shape {
   uint32_t m, n, k;
   ingot_type input, accumulator;
 } ingot_matrix_shape;
+
+/* Arithmetic operations and bytes of memory in a span of time, and the spans that a barrier takes. */
+typedef struct ingot_rates {
+  double float32, float16, matrix; /* the second in pairs, the third of fp16 into fp32 */
+  double bytes, barrier;
+} ingot_rates;
+
+/* What Ingot knows of a family of GPUs. Schedules follow from this and the device's limits. Registers have 32 bits. */
+typedef struct ingot_architecture {
+  const char *name;
+  uint32_t subgroup_size;      /* the best for most kernels */
+  uint32_t thread_registers;   /* the most that a thread can have */
+  uint32_t subgroup_registers; /* the most that a subgroup's threads can have together; zero for no limit */
+  uint32_t reserved_registers; /* those of a thread's that the compiler needs for itself */
+  uint32_t unit_registers, unit_threads;
+  uint32_t least_threads; /* that a unit needs resident to hide latency; zero if one workgroup will do */
+  uint32_t unit_shared_bytes;
+  uint32_t cache_bytes; /* that a unit gets from the last cache in a cycle */
+  ingot_rates cycle;    /* of one unit */
+} ingot_architecture;
 
 typedef struct ingot_device_info {
   char name[256];
@@ -72,6 +93,10 @@ typedef struct ingot_device_info {
   bool unified_memory; /* the host reaches all buffers */
   uint32_t matrix_shape_count;
   ingot_matrix_shape matrix_shapes[16];
+  uint32_t least_subgroup_size, most_subgroup_size; /* that a kernel can ask for */
+  bool counts_spills;                               /* kernels' statistics say when they run out of registers */
+  ingot_architecture architecture;
+  ingot_rates second; /* of the whole device, as measured; zeros until it is open */
 } ingot_device_info;
 
 /* A name such as "float16" for one feature bit, or NULL. */
@@ -273,8 +298,10 @@ typedef struct ingot_kernel_desc {
   const char *glsl; /* a compute shader; or else `spirv` */
   const uint32_t *spirv;
   size_t spirv_bytes;
-  bool full_subgroups; /* pin subgroups to the device's `subgroup_size`; needs INGOT_FEATURE_SUBGROUPS */
-  bool strict_floats;  /* keep NaN, infinity and signed zero from being optimised away, where the device can */
+  bool full_subgroups; /* pin subgroups to the device's `subgroup_size`; needs INGOT_FEATURE_SHUFFLES */
+
+  /* Where the device can: keep NaN, infinity, signed zero and the denormals of fp16, and round to the nearest. */
+  bool strict_floats;
 
   /* The kernel finds its place in a flat range as gl_GlobalInvocationID.y * gl_NumWorkGroups.x * gl_WorkGroupSize.x +
    * gl_GlobalInvocationID.x, so a range that is too long for one axis may be folded into two. */
@@ -293,6 +320,9 @@ typedef struct ingot_kernel_desc {
    * workgroup size. Its kernel is main0. In the order of the bindings, buffers are buffer(0) onwards and images are
    * texture(0) onwards. The push constants are buffer(30). */
   const char *msl;
+
+  uint32_t subgroup_size; /* with `full_subgroups`, another size that the device offers */
+  bool keeps_denormals;   /* with `strict_floats`, those of fp32 too, which slows some GPUs */
 } ingot_kernel_desc;
 
 INGOT_API ingot_status ingot_kernel_create(ingot_device *device, const ingot_kernel_desc *desc, ingot_kernel **kernel);
@@ -319,11 +349,26 @@ typedef struct ingot_parameter {
   bool written;
 } ingot_parameter;
 
+typedef struct ingot_statistic {
+  char name[48]; /* the driver's own */
+  double value;
+} ingot_statistic;
+
+/* What the driver's compiler says of a kernel. */
+typedef struct ingot_kernel_stats {
+  int registers; /* of a thread; this and the next two are -1 where it does not say */
+  int spills;    /* registers or instructions, as the driver counts them */
+  int waves;     /* subgroups that one SIMD can hold at a time */
+  const ingot_statistic *all;
+  size_t count;
+} ingot_kernel_stats;
+
 typedef struct ingot_kernel_info {
   uint32_t group_size[3];
   uint32_t shared_bytes, constant_bytes;
   const ingot_parameter *parameters; /* the bindings by number, then the push constants */
   uint32_t binding_count, parameter_count;
+  ingot_kernel_stats stats;
 } ingot_kernel_info;
 
 /* The result lives as long as the kernel. */

@@ -133,6 +133,7 @@ typedef struct ingot_dispatch_profile {
   double seconds;     /* on the device, with the barrier after it */
   double flops, bytes;
   bool matrix_units;
+  ingot_kernel_stats stats;
 } ingot_dispatch_profile;
 
 typedef void (*ingot_profile_fn)(void *user, const ingot_dispatch_profile *dispatch);

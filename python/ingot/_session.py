@@ -63,6 +63,10 @@ class Dispatch(NamedTuple):
     flops: float
     bytes: float
     matrix_units: bool
+    registers: int | None  # This and the next two are None where the driver does not say.
+    spills: int | None
+    waves: int | None
+    statistics: dict[str, float]  # All that it says, in its own words.
 
 
 class _Port(NamedTuple):
@@ -147,7 +151,7 @@ class InferenceSession:
         """Runs the model, and times each dispatch alone."""
         rows: list[tuple[Any, ...]] = []
         _native.run(self._handle, self._feed(input_feed), [(name, 0, (), None) for name in self._output_names], rows)
-        return [Dispatch(*row) for row in rows]
+        return [Dispatch._make([*row[:6], *(None if n < 0 else n for n in row[6:9]), dict(row[9])]) for row in rows]
 
     def statistics(self) -> RunStatistics:
         statistics = RunStatistics(*_native.run_statistics(self._handle))

@@ -69,8 +69,14 @@ static void interrupt(void) {
 static void report_dispatch(void *list, const ingot_dispatch_profile *d) {
   PyGILState_STATE gil = PyGILState_Ensure();
   if (!PyErr_Occurred()) {
-    PyObject *row = Py_BuildValue("NNdddN", from_text(d->kernel), from_text(d->nodes), d->seconds, d->flops, d->bytes,
-                                  PyBool_FromLong(d->matrix_units));
+    PyObject *statistics = PyTuple_New((Py_ssize_t)d->stats.count);
+    for (size_t i = 0; statistics && i < d->stats.count; i++) {
+      PyObject *pair = Py_BuildValue("Nd", from_text(d->stats.all[i].name), d->stats.all[i].value);
+      if (!pair || PyTuple_SetItem(statistics, (Py_ssize_t)i, pair)) Py_CLEAR(statistics);
+    }
+    PyObject *row = Py_BuildValue("NNdddNiiiN", from_text(d->kernel), from_text(d->nodes), d->seconds, d->flops,
+                                  d->bytes, PyBool_FromLong(d->matrix_units), d->stats.registers, d->stats.spills,
+                                  d->stats.waves, statistics);
     if (row) PyList_Append(list, row);
     Py_XDECREF(row);
   }

@@ -21,14 +21,23 @@ typedef struct Pipeline Pipeline; /* a compiled kernel */
 typedef struct Batch Batch;       /* operations that are submitted together */
 typedef struct Stamps Stamps;     /* numbered slots for timestamps */
 
-/* A device that can be opened. */
+/* SPIR-V's float controls. Each is a sum of the widths of floats that it holds for. */
+typedef struct FloatControls {
+  uint32_t special_values, round_to_nearest, denormals;
+} FloatControls;
+
+/* A device that can be opened. The front end fills in its `info.architecture`. */
 typedef struct Adapter {
   ingot_device_info info;
   const Backend *backend;
   void *handle;
-  uint64_t identity;      /* changes whenever the driver's compiled pipelines may */
-  uint32_t spirv_minor;   /* the back end takes SPIR-V up to 1.`spirv_minor` */
-  uint32_t strict_widths; /* the sum of the float widths that take SPIR-V's SignedZeroInfNanPreserve */
+  uint64_t identity;    /* changes whenever the driver's compiled pipelines may */
+  uint32_t spirv_minor; /* the back end takes SPIR-V up to 1.`spirv_minor` */
+  uint32_t product;     /* PCI device number */
+  FloatControls floats;
+  bool ties_denormals;    /* one setting must serve all widths */
+  bool varies_subgroups;  /* their size cannot be pinned, but is `subgroup_size` before SPIR-V 1.6 */
+  uint32_t max_subgroups; /* in a workgroup with full subgroups; zero for no limit */
   bool offsets_groups;
   uint32_t max_uniform_bytes;
   uint32_t max_bindings[INGOT_PARAMETER_TEXTURE + 1]; /* of each kind in one kernel */
@@ -48,8 +57,8 @@ typedef struct Program {
   const uint32_t *spirv; /* its entry point is "main"; specialisation constants have their values as defaults */
   size_t spirv_bytes;
   const ingot_kernel_info *info;
-  bool full_subgroups;
-  const char *msl; /* the user's own translation, or NULL */
+  uint32_t subgroup_size; /* of full subgroups; zero leaves them to the driver */
+  const char *msl;        /* the user's own translation, or NULL */
 } Program;
 
 /* A range of a block, or a texture. */
@@ -99,6 +108,8 @@ struct Backend {
    */
   ingot_status (*pipeline_create)(Gpu *gpu, const Program *program, Blob *saved, Pipeline **pipeline);
   void (*pipeline_destroy)(Gpu *gpu, Pipeline *pipeline);
+  /* May be NULL. Fills in what the driver says, which lives as long as the pipeline. */
+  ingot_status (*pipeline_describe)(Gpu *gpu, Pipeline *pipeline, ingot_kernel_stats *stats);
 
   ingot_status (*stamps_create)(Gpu *gpu, uint32_t count, Stamps **stamps);
   void (*stamps_destroy)(Gpu *gpu, Stamps *stamps);

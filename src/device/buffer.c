@@ -53,7 +53,8 @@ static ingot_status add_copy(ingot_stream *stream, ingot_buffer *to, size_t to_o
   Resource resources[] = {buffer_resource(to, to_offset, size), buffer_resource(from, from_offset, size)};
   Access accesses[] = {{&to->object, true}, {&from->object, false}};
   Operation copy = {.kind = OPERATION_COPY, .resources = resources};
-  return stream_add(stream, &copy, accesses, COUNT_OF(accesses), false, 2 * (double)size);
+  return stream_add(stream, &copy, accesses, COUNT_OF(accesses), false,
+                    device_cost(stream->device, 0, false, 2 * (double)size));
 }
 
 ingot_status ingot_upload(ingot_stream *stream, ingot_buffer *to, size_t offset, const void *data, size_t size) {

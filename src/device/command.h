@@ -25,9 +25,12 @@ typedef struct Command {
   uint32_t constant_bytes;
   const Binding *bindings; /* a user's kernel: its storage buffers, in order */
   uint32_t binding_count;
-  double cost;    /* arithmetic operations plus bytes moved; long lists are split into submissions by it */
+  double cost;    /* see device_cost; long lists are split into submissions by it */
   bool divisible; /* it may be split too, along the last axis of several groups, where gl_NumWorkGroups then differs */
 } Command;
+
+/* The seconds that the work takes at the device's best rates. */
+double device_cost(const ingot_device *device, double flops, bool matrix_units, double bytes);
 
 /* Encodes the commands once. The sequence keeps its kernels, its bindings and the `reached` buffers (those that
  * kernels reach by address) alive. A replay is ordered with the stream's other work, and what it wrote to host memory

@@ -1,35 +1,43 @@
 /* An open device: its lifetime, its totals, and each thread's current one. */
 #include "device/internal.h"
 
-/* The cost that one compute unit of the slowest device of each kind gets through in well under a second. */
-static const double unit_budgets[] = {[INGOT_DEVICE_DISCRETE] = 8e9,
-                                      [INGOT_DEVICE_INTEGRATED] = 1e9,
-                                      [INGOT_DEVICE_VIRTUAL] = 1e9,
-                                      [INGOT_DEVICE_SOFTWARE] = 2e8};
-
-ingot_status ingot_device_open(const ingot_device_options *options, ingot_device **device) {
-  REQUIRE_GIVEN(device);
-  *device = NULL;
-  const ingot_device_options chosen = options ? *options : (ingot_device_options){0};
+static ingot_status open_once(const ingot_device_options *options, uint32_t *fatal, ingot_device **device) {
   ingot_device *made;
   TRY(ALLOCATE(made, 1));
-  ingot_status status = adapter_choose(&chosen, &made->adapter);
+  ingot_status status = adapter_choose(options, &made->adapter);
   if (!status) status = made->adapter.backend->open(&made->adapter, &made->gpu);
   if (status) {
     free(made);
     return status;
   }
-  made->batch_budget = unit_budgets[made->adapter.info.kind] * made->adapter.info.compute_units;
-  cache_open(&made->cache, chosen.cache_dir);
+  cache_open(&made->cache, options->cache_dir);
   mutex_init(&made->kernels.lock);
   mutex_init(&made->queue.lock);
   pool_open(&made->pool);
-  status = device_probe(device_retain(made));
-  if (status)
+  guess_rates(&made->adapter.info);
+  status = device_probe(device_retain(made), fatal);
+  if (!status) status = device_calibrate(made);
+  if (status) {
     ingot_device_release(made);
-  else
-    *device = made;
-  return status;
+    return status;
+  }
+  /* The device starts the same, whether or not it had to be probed and timed. */
+  kernels_forget(made);
+  ingot_device_trim(made);
+  memset(&made->totals, 0, sizeof made->totals);
+  *device = made;
+  return INGOT_OK;
+}
+
+ingot_status ingot_device_open(const ingot_device_options *options, ingot_device **device) {
+  REQUIRE_GIVEN(device);
+  *device = NULL;
+  for (ingot_device_options chosen = options ? *options : (ingot_device_options){0};;) {
+    uint32_t fatal = 0;
+    ingot_status status = open_once(&chosen, &fatal, device);
+    if (!fatal) return status;
+    chosen.disable |= fatal;
+  }
 }
 
 ingot_device *device_retain(ingot_device *device) {

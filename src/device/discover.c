@@ -23,7 +23,8 @@ static const struct {
     {"float64", INGOT_FEATURE_FLOAT64},
     {"int64", INGOT_FEATURE_INT64},
     {"narrow_storage", INGOT_FEATURE_NARROW_STORAGE},
-    {"subgroups", INGOT_FEATURE_SUBGROUPS},
+    {"shuffles", INGOT_FEATURE_SHUFFLES},
+    {"subgroups", INGOT_FEATURE_SUBGROUPS, INGOT_FEATURE_SHUFFLES},
     {"matrix", INGOT_FEATURE_MATRIX, INGOT_FEATURE_FLOAT16 | INGOT_FEATURE_NARROW_STORAGE | INGOT_FEATURE_SUBGROUPS},
     {"matrix_conversion", INGOT_FEATURE_MATRIX_CONVERSION, INGOT_FEATURE_MATRIX},
     {"matrix_bfloat16", INGOT_FEATURE_MATRIX_BFLOAT16, INGOT_FEATURE_MATRIX},
@@ -106,6 +107,8 @@ static ingot_status discover(void) {
     /* An insertion sort keeps the back ends' order among devices of one kind. */
     for (size_t i = 0; i < found.count; i++) {
       Adapter adapter = found.adapters[i];
+      if (adapter.info.features & INGOT_FEATURE_SUBGROUPS) adapter.info.features |= INGOT_FEATURE_SHUFFLES;
+      describe_architecture(&adapter);
       remove_features(&adapter.info, 0, "the device lacks a feature that they need");
       remove_features(&adapter.info, compiler_missing_features, "Ingot was built with a glslang older than 12.3");
       size_t place = i;
@@ -144,6 +147,7 @@ static bool is_selected(size_t index, const char *select) {
 ingot_status adapter_choose(const ingot_device_options *options, Adapter *adapter) {
   uint32_t disabled = options->disable & (DISABLE_UNIFIED_MEMORY - 1);
   TRY(parse_disabled(environment("INGOT_DISABLE"), &disabled));
+  if (disabled & INGOT_FEATURE_SUBGROUPS) disabled |= INGOT_FEATURE_SHUFFLES;
   TRY(discover());
   const char *select = options->select && *options->select ? options->select : environment("INGOT_DEVICE");
   size_t index = 0;

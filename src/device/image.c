@@ -163,7 +163,8 @@ static ingot_status copy_texels(ingot_stream *stream, ingot_image *image, ingot_
   resources[!to_image] = (Resource){.texture = image->texture};
   Access accesses[] = {{&image->object, to_image}, {&texels->object, !to_image}};
   Operation copy = {.kind = OPERATION_COPY, .resources = resources};
-  return stream_add(stream, &copy, accesses, COUNT_OF(accesses), false, 2 * (double)texels->size);
+  return stream_add(stream, &copy, accesses, COUNT_OF(accesses), false,
+                    device_cost(stream->device, 0, false, 2 * (double)texels->size));
 }
 
 static ingot_status convert(ingot_stream *stream, ingot_image *image, ingot_buffer *buffer, size_t offset,

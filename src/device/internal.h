@@ -120,6 +120,10 @@ void kernels_forget(ingot_device *device);
 
 /* sequence.c */
 
+/* The cost at which a batch is full. Work that reaches a tenth of the device's best rates then takes 0.4 s, and drivers
+ * end a submission after 2 s. */
+#define BATCH_BUDGET 0.04
+
 /* Batches, and all that they need. A stream gathers its work in a sequence of one batch. */
 struct ingot_sequence {
   Object object;
@@ -230,9 +234,21 @@ ingot_status adapter_choose(const ingot_device_options *options, Adapter *adapte
 /* Takes features away, with those that need them. `why` is the reason to give if matrix units are among them. */
 void remove_features(ingot_device_info *info, uint32_t features, const char *why);
 
+/* architecture.c */
+
+/* Fills in what follows from the family of the GPU. */
+void describe_architecture(Adapter *adapter);
+
+/* calibrate.c */
+
+/* These set the rates in a second, which size submissions. They vary, so they must not decide a schedule. */
+void guess_rates(ingot_device_info *info);
+ingot_status device_calibrate(ingot_device *device);
+
 /* probe.c */
 
-ingot_status device_probe(ingot_device *device);
+/* INGOT_ERROR_DEVICE_LOST, with the feature in `*fatal`, if checking one lost the device. */
+ingot_status device_probe(ingot_device *device, uint32_t *fatal);
 
 /* device.c */
 
@@ -242,7 +258,6 @@ struct ingot_device {
   atomic_uint owners, pins;
   Adapter adapter;
   Gpu *gpu;
-  double batch_budget; /* the cost at which a batch is full */
   Cache cache;
   KernelTable kernels;
   Queue queue;

@@ -17,7 +17,8 @@ static Key source_key(const ingot_kernel_desc *desc) {
 }
 
 static Key kernel_key(const ingot_kernel_desc *desc) {
-  bool flags[] = {!desc->glsl, desc->full_subgroups, desc->strict_floats, desc->folds_range};
+  uint32_t flags[] = {!desc->glsl,         desc->full_subgroups,  desc->subgroup_size,
+                      desc->strict_floats, desc->keeps_denormals, desc->folds_range};
   Key key = key_extend(extend_string(source_key(desc), desc->msl), flags, sizeof flags);
   for (size_t i = 0; i < desc->constant_count; i++)
     key = key_extend(key, (double[]){desc->constants[i].id, desc->constants[i].value}, 2 * sizeof(double));
@@ -72,10 +73,28 @@ static ingot_status check_limit(const char *what, uint64_t needed, uint64_t limi
               (unsigned long long)limit);
 }
 
-static ingot_status check_fit(const Adapter *adapter, const Reflection *reflection, bool full_subgroups) {
+/* Zero where the kernel leaves it to the driver. */
+static uint32_t subgroup_size_of(const Adapter *adapter, const ingot_kernel_desc *desc) {
+  return !desc->full_subgroups ? 0 : desc->subgroup_size ? desc->subgroup_size : adapter->info.subgroup_size;
+}
+
+static ingot_status check_subgroups(const Adapter *adapter, uint32_t size, uint32_t width, uint64_t threads) {
+  const ingot_device_info *device = &adapter->info;
+  if (size < device->least_subgroup_size || size > device->most_subgroup_size || size & (size - 1))
+    return fail(INGOT_ERROR_UNSUPPORTED, "it needs subgroups of %u; the device has powers of two from %u to %u", size,
+                device->least_subgroup_size, device->most_subgroup_size);
+  if (width % size)
+    return fail(INGOT_ERROR_ARGUMENT, "full subgroups need a workgroup whose width is a multiple of %u, not %u", size,
+                width);
+  return adapter->max_subgroups ? check_limit("subgroups in a workgroup", threads / size, adapter->max_subgroups)
+                                : INGOT_OK;
+}
+
+static ingot_status check_fit(const Adapter *adapter, const Reflection *reflection, uint32_t subgroup_size) {
   const ingot_device_info *device = &adapter->info;
   const ingot_kernel_info *kernel = &reflection->info;
-  uint32_t missing = (reflection->features | (full_subgroups ? INGOT_FEATURE_SUBGROUPS : 0)) & ~device->features;
+  uint32_t missing = (reflection->features | (subgroup_size ? INGOT_FEATURE_SHUFFLES : 0)) & ~device->features;
+  if (missing & INGOT_FEATURE_SHUFFLES) missing |= INGOT_FEATURE_SUBGROUPS;
   if (missing)
     return fail(INGOT_ERROR_UNSUPPORTED, "it needs the feature %s, which the device lacks",
                 ingot_feature_name((ingot_feature)(missing & -missing)));
@@ -88,10 +107,8 @@ static ingot_status check_fit(const Adapter *adapter, const Reflection *reflecti
     threads *= kernel->group_size[axis];
   }
   if (!threads) return fail(INGOT_ERROR_ARGUMENT, "its workgroup has no threads");
-  if (full_subgroups && kernel->group_size[0] % device->subgroup_size)
-    return fail(INGOT_ERROR_ARGUMENT, "full subgroups need a workgroup whose width is a multiple of %u, not %u",
-                device->subgroup_size, kernel->group_size[0]);
   TRY(check_limit("threads in a workgroup", threads, device->max_threads));
+  if (subgroup_size) TRY(check_subgroups(adapter, subgroup_size, kernel->group_size[0], threads));
   TRY(check_limit("bytes of shared memory", kernel->shared_bytes, device->max_shared_bytes));
   TRY(check_limit("bytes of push constants", kernel->constant_bytes, device->max_constant_bytes));
   uint32_t counts[COUNT_OF(adapter->max_bindings)] = {0};
@@ -105,7 +122,7 @@ static ingot_status check_fit(const Adapter *adapter, const Reflection *reflecti
 
 /* The compiler's version is no part of the key, so that a build without one finds the entry too. */
 static ingot_status load_or_compile(ingot_device *device, const ingot_kernel_desc *desc, Blob *spirv, bool *compiled) {
-  uint32_t minor = device->adapter.spirv_minor;
+  uint32_t minor = desc->full_subgroups && device->adapter.varies_subgroups ? 5 : device->adapter.spirv_minor;
   Key key = key_extend(source_key(desc), &minor, sizeof minor);
   *spirv = cache_load(&device->cache, key);
   *compiled = !spirv->size;
@@ -117,14 +134,17 @@ static ingot_status load_or_compile(ingot_device *device, const ingot_kernel_des
 
 static ingot_status create_pipeline(ingot_kernel *kernel, Blob spirv, const ingot_kernel_desc *desc) {
   ingot_device *device = kernel->object.device;
-  Key key = key_extend((Key){device->adapter.identity, desc->full_subgroups}, spirv.data, spirv.size);
+  uint32_t subgroup_size = subgroup_size_of(&device->adapter, desc);
+  Key key = key_extend((Key){device->adapter.identity, subgroup_size}, spirv.data, spirv.size);
   Blob saved = cache_load(&device->cache, key);
   bool was_saved = saved.size;
-  Program program = {kernel->name, spirv.data, spirv.size, &kernel->info, desc->full_subgroups, desc->msl};
+  Program program = {kernel->name, spirv.data, spirv.size, &kernel->info, subgroup_size, desc->msl};
   ingot_status status = BACKEND(device, pipeline_create, &program, &saved, &kernel->pipeline);
   if (!status && !was_saved) cache_store(&device->cache, key, saved);
   free(saved.data);
-  return status;
+  kernel->info.stats = (ingot_kernel_stats){-1, -1, -1};
+  if (status || !device->adapter.backend->pipeline_describe) return status;
+  return BACKEND(device, pipeline_describe, kernel->pipeline, &kernel->info.stats);
 }
 
 static void destroy(Object *object) {
@@ -150,12 +170,18 @@ static ingot_status allocate_kernel(ingot_device *device, const ingot_kernel_des
   return INGOT_OK;
 }
 
+static FloatControls float_controls(const Adapter *adapter, const ingot_kernel_desc *desc) {
+  FloatControls floats = desc->strict_floats ? adapter->floats : (FloatControls){0};
+  if (!desc->keeps_denormals && !adapter->ties_denormals) floats.denormals &= ~32u;
+  return floats;
+}
+
 static ingot_status build(ingot_device *device, const ingot_kernel_desc *desc, Key key, ingot_kernel **kernel) {
   const Adapter *adapter = &device->adapter;
   SpirvEdits edits = {.constants = desc->constants,
                       .constant_count = desc->constant_count,
                       .threads = MIN(CHOSEN_THREADS, MIN(adapter->info.max_threads, adapter->info.max_group_size[0])),
-                      .strict_widths = desc->strict_floats ? adapter->strict_widths : 0};
+                      .floats = float_controls(adapter, desc)};
   Reflection reflection;
   Blob spirv = {0}, edited = {0};
   ingot_kernel *made = NULL;
@@ -164,7 +190,7 @@ static ingot_status build(ingot_device *device, const ingot_kernel_desc *desc, K
   if (!status)
     status = spirv_reflect(desc->glsl ? spirv.data : desc->spirv, desc->glsl ? spirv.size : desc->spirv_bytes, &edits,
                            &reflection, &edited);
-  if (!status) status = check_fit(adapter, &reflection, desc->full_subgroups);
+  if (!status) status = check_fit(adapter, &reflection, subgroup_size_of(adapter, desc));
   if (!status) status = allocate_kernel(device, desc, &reflection, &made);
   if (!status) status = create_pipeline(made, edited, desc);
   if (!status && desc->array_variant) status = ingot_kernel_create(device, desc->array_variant, &made->array_variant);
@@ -250,6 +276,8 @@ ingot_status ingot_kernel_create(ingot_device *device, const ingot_kernel_desc *
   for (const ingot_kernel_desc *each = desc; each; each = each->array_variant) {
     REQUIRE(!each->glsl != !each->spirv, "kernel %s needs one of `glsl` and `spirv`", name_of(each));
     REQUIRE(each->glsl || !each->defines, "kernel %s is SPIR-V, so it cannot take `defines`", name_of(each));
+    REQUIRE(each->full_subgroups || !each->subgroup_size, "kernel %s has a `subgroup_size` without `full_subgroups`",
+            name_of(each));
     REQUIRE(each->constants || !each->constant_count, "`constants` is NULL");
   }
   TRY(device_resolve(&device));

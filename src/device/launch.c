@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* Nothing is known of a user's kernel, so each thread is taken to do this much. */
-enum { THREAD_COST = 256 };
+enum { THREAD_FLOPS = 256, THREAD_BYTES = 16 };
 
 ingot_argument ingot_arg_buffer(ingot_buffer *buffer) { return (ingot_argument){.buffer = buffer}; }
 ingot_argument ingot_arg_range(ingot_buffer *buffer, size_t offset, size_t size) {
@@ -59,8 +59,9 @@ static ingot_status find_groups(const ingot_kernel *kernel, const uint64_t threa
   return INGOT_OK;
 }
 
-static double launch_cost(const uint64_t threads[3]) {
-  return THREAD_COST * (double)threads[0] * (double)MAX(threads[1], 1) * (double)MAX(threads[2], 1);
+static double launch_cost(const ingot_kernel *kernel, const uint64_t threads[3]) {
+  double count = (double)threads[0] * (double)MAX(threads[1], 1) * (double)MAX(threads[2], 1);
+  return device_cost(kernel->object.device, THREAD_FLOPS * count, false, THREAD_BYTES * count);
 }
 
 /* Arguments. A check's message continues the sentence "argument N (name) ...". */
@@ -251,7 +252,7 @@ ingot_status ingot_launch_arguments(ingot_stream *stream, ingot_kernel *kernel, 
   TRY(find_groups(kernel, grid.threads, dispatch.groups));
   if (!dispatch.groups[0]) return INGOT_OK;
   TRY(stream_add(stream, &dispatch, launch.accesses, launch.access_count, kernel->uses_addresses,
-                 launch_cost(grid.threads)));
+                 launch_cost(kernel, grid.threads)));
   return stream_advance(stream);
 }
 
@@ -275,6 +276,6 @@ ingot_status command_prepare(Command *command, const uint64_t threads[3]) {
   }
   command->kind = COMMAND_DISPATCH;
   command->constant_bytes = info->constant_bytes;
-  command->cost = MAX(command->cost, launch_cost(threads));
+  command->cost = MAX(command->cost, launch_cost(kernel, threads));
   return find_groups(kernel, threads, command->groups);
 }

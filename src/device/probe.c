@@ -15,7 +15,7 @@ typedef struct Probe {
   uint32_t threads;
   char defines[192];
   Key key;
-  bool failed;
+  ingot_kernel *kernel; /* NULL if the driver could not compile it */
 } Probe;
 
 typedef struct Probes {
@@ -29,7 +29,8 @@ typedef struct Probes {
 static void add(Probes *probes, ingot_feature feature, const ingot_matrix_shape *shape) {
   const Adapter *adapter = &probes->device->adapter;
   if (!(adapter->info.features & feature)) return;
-  Probe probe = {feature, MIN(adapter->info.subgroup_size, MAX_THREADS)};
+  Probe probe = {feature,
+                 MIN(shape ? adapter->info.architecture.subgroup_size : adapter->info.subgroup_size, MAX_THREADS)};
   int length = snprintf(probe.defines, sizeof probe.defines, "#define %s\n#define THREADS %u\n",
                         ingot_feature_name(feature), probe.threads);
   if (shape)
@@ -44,41 +45,51 @@ static void add(Probes *probes, ingot_feature feature, const ingot_matrix_shape 
   free(failed.data);
 }
 
-static ingot_status run(void *context, size_t index) {
+static ingot_status compile(void *context, size_t index) {
   Probes *probes = context;
   Probe *probe = &probes->at[index];
-  ingot_device *device = probes->device;
-  ingot_kernel_desc desc = {.name = "probe",
-                            .glsl = probe_glsl,
+  bool pinned = probe->feature >= INGOT_FEATURE_SUBGROUPS;
+  ingot_kernel_desc desc = {"probe",
+                            probe_glsl,
                             .defines = probe->defines,
-                            .full_subgroups = probe->feature >= INGOT_FEATURE_SUBGROUPS};
-  uint32_t words[MAX_THREADS] = {0};
-  ingot_stream stream = {.device = device};
-  ingot_kernel *kernel = NULL;
-  ingot_buffer *buffer = NULL;
-  ingot_status status = ingot_kernel_create(device, &desc, &kernel);
-  /* A driver that cannot compile a path has failed it too, but perhaps not for good. */
-  if (status && status != INGOT_ERROR_MEMORY) {
-    log_message(INGOT_LOG_WARNING, "%s", ingot_last_error());
-    probe->failed = true;
-    return INGOT_OK;
-  }
-  if (!status) status = ingot_buffer_create(device, &(ingot_buffer_desc){sizeof words, .data = words}, &buffer);
-  if (!status) status = ingot_launch(&stream, kernel, ingot_grid_flat(1), buffer, THREE);
-  if (!status) status = ingot_download(&stream, words, buffer, 0, sizeof words);
-  ingot_buffer_release(buffer);
-  ingot_kernel_release(kernel);
-  TRY(stream_finish(&stream, status));
-  for (uint32_t i = 0; i < probe->threads; i++) probe->failed |= words[i] != THREE;
-  cache_store(&device->cache, probe->key, (Blob){&probe->failed, sizeof probe->failed});
+                            .full_subgroups = pinned,
+                            .subgroup_size = pinned ? probe->threads : 0,
+                            .strict_floats = true};
+  ingot_status status = ingot_kernel_create(probes->device, &desc, &probe->kernel);
+  if (status == INGOT_ERROR_MEMORY) return status;
+  if (status) log_message(INGOT_LOG_WARNING, "%s", ingot_last_error());
   return INGOT_OK;
 }
 
-ingot_status device_probe(ingot_device *device) {
+static ingot_status run(Probes *probes, const Probe *probe) {
+  /* A driver that cannot compile a path has failed it too, but perhaps not for good. */
+  if (!probe->kernel) {
+    probes->failed |= probe->feature;
+    return INGOT_OK;
+  }
+  ingot_device *device = probes->device;
+  uint32_t words[MAX_THREADS] = {0};
+  ingot_stream stream = {.device = device};
+  ingot_buffer *buffer = NULL;
+  ingot_status status = ingot_buffer_create(device, &(ingot_buffer_desc){sizeof words, .data = words}, &buffer);
+  if (!status) status = ingot_launch(&stream, probe->kernel, ingot_grid_flat(1), buffer, THREE);
+  if (!status) status = ingot_download(&stream, words, buffer, 0, sizeof words);
+  ingot_buffer_release(buffer);
+  status = stream_finish(&stream, status);
+  bool failed = status;
+  for (uint32_t i = 0; i < probe->threads; i++) failed |= words[i] != THREE;
+  if (!status || status == INGOT_ERROR_DEVICE_LOST)
+    cache_store(&device->cache, probe->key, (Blob){&failed, sizeof failed});
+  if (failed) probes->failed |= probe->feature;
+  return status;
+}
+
+ingot_status device_probe(ingot_device *device, uint32_t *fatal) {
   ingot_device_info *info = &device->adapter.info;
   Probes probes = {device};
   add(&probes, INGOT_FEATURE_FLOAT16, NULL);
   add(&probes, INGOT_FEATURE_NARROW_STORAGE, NULL);
+  add(&probes, INGOT_FEATURE_SHUFFLES, NULL);
   add(&probes, INGOT_FEATURE_SUBGROUPS, NULL);
   for (const ingot_matrix_shape *at = info->matrix_shapes; at < info->matrix_shapes + info->matrix_shape_count; at++) {
     if (at->accumulator != INGOT_FLOAT32) continue;
@@ -87,16 +98,19 @@ ingot_status device_probe(ingot_device *device) {
     if (at->input == INGOT_FLOAT16) add(&probes, INGOT_FEATURE_MATRIX_FLOAT32, at);
     if (at->input == INGOT_FLOAT16 && at->n == at->k) add(&probes, INGOT_FEATURE_MATRIX_CONVERSION, at);
   }
-  TRY(workers_run(&(Work){run, NULL, &probes, probes.count}));
-  for (size_t i = 0; i < probes.count; i++)
-    if (probes.at[i].failed) probes.failed |= probes.at[i].feature;
+  ingot_status status = workers_run(&(Work){compile, NULL, &probes, probes.count});
+  /* One at a time, so that it is clear which of them lost the device. */
+  for (const Probe *probe = probes.at; probe < probes.at + probes.count; probe++) {
+    if (!status && (status = run(&probes, probe)) == INGOT_ERROR_DEVICE_LOST) *fatal = probe->feature;
+    ingot_kernel_release(probe->kernel);
+  }
+  if (*fatal)
+    log_message(INGOT_LOG_WARNING, "%s was lost in the check of the feature %s, which is switched off", info->name,
+                ingot_feature_name((ingot_feature)*fatal));
+  TRY(status);
   for (uint32_t rest = probes.failed; rest; rest &= rest - 1)
     log_message(INGOT_LOG_WARNING, "%s failed the check of the feature %s, which is switched off", info->name,
                 ingot_feature_name((ingot_feature)(rest & -rest)));
   remove_features(info, probes.failed, "they, or a feature that they need, failed a check of known answers");
-  /* The device starts the same, whether or not it was probed. */
-  kernels_forget(device);
-  ingot_device_trim(device);
-  memset(&device->totals, 0, sizeof device->totals);
   return INGOT_OK;
 }

@@ -4,6 +4,7 @@
 #extension GL_EXT_shader_explicit_arithmetic_types : require
 #extension GL_KHR_shader_subgroup_arithmetic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_vote : require
 #ifdef ELEMENT
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_cooperative_matrix : require
@@ -37,13 +38,15 @@ bool agrees(uint i) {
   return words[i] == (i | (i + three) << 8 | i * three << 16);
 }
 
-#elif defined(subgroups)
+#elif defined(shuffles)
 bool agrees(uint i) {
-  uint lane = gl_SubgroupInvocationID, value = lane * three;
-  uint sum = subgroupAdd(value), mirrored = subgroupShuffleXor(value, THREADS - 1);
-  return gl_SubgroupSize == THREADS && sum == THREADS * (THREADS - 1) / 2 * three &&
-         mirrored == (THREADS - 1 - lane) * three;
+  uint lane = gl_SubgroupInvocationID, mirrored = subgroupShuffleXor(lane * three, THREADS - 1);
+  bool votes = subgroupAny(lane == three) && !subgroupAny(lane == THREADS * three);
+  return gl_SubgroupSize == THREADS && votes && mirrored == (THREADS - 1 - lane) * three;
 }
+
+#elif defined(subgroups)
+bool agrees(uint i) { return subgroupAdd(gl_SubgroupInvocationID * three) == THREADS * (THREADS - 1) / 2 * three; }
 
 #else
 shared ELEMENT a[M * K], b[K * N];

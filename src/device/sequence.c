@@ -83,7 +83,7 @@ ingot_status sequence_begin(ingot_device *device, bool reusable, ingot_sequence 
 
 ingot_status sequence_add(ingot_sequence *sequence, const Operation *operation, double cost) {
   ingot_device *device = sequence->object.device;
-  if (sequence->reusable && cost > 0 && sequence->cost > 0 && sequence->cost + cost > device->batch_budget) {
+  if (sequence->reusable && cost > 0 && sequence->cost > 0 && sequence->cost + cost > BATCH_BUDGET) {
     TRY(end_batch(sequence));
     TRY(begin_batch(sequence));
   }
@@ -105,7 +105,7 @@ static ingot_status add_in_parts(ingot_sequence *sequence, Operation dispatch, d
   const ingot_device *device = sequence->object.device;
   uint32_t *groups = dispatch.groups, axis = groups[2] > 1 ? 2 : groups[1] > 1, whole = groups[axis];
   double fills = (double)groups[0] * groups[1] * groups[2] / (GROUPS_PER_UNIT * device->adapter.info.compute_units);
-  uint32_t step = (uint32_t)fmin(whole, fmax(ceil(whole / fills), floor(whole * device->batch_budget / cost)));
+  uint32_t step = (uint32_t)fmin(whole, fmax(ceil(whole / fills), floor(whole * BATCH_BUDGET / cost)));
   for (uint32_t *first = &dispatch.first_group[axis]; *first < whole; *first += groups[axis]) {
     groups[axis] = MIN(step, whole - *first);
     TRY(sequence_add(sequence, &dispatch, cost * groups[axis] / whole));
@@ -140,7 +140,7 @@ static ingot_status add_dispatch(ingot_sequence *sequence, const Command *comman
                         .groups = {command->groups[0], command->groups[1], command->groups[2]},
                         .constants = command->constants,
                         .constant_bytes = command->constant_bytes};
-  if (command->divisible && device->adapter.offsets_groups && command->cost > device->batch_budget)
+  if (command->divisible && device->adapter.offsets_groups && command->cost > BATCH_BUDGET)
     return add_in_parts(sequence, dispatch, command->cost);
   return sequence_add(sequence, &dispatch, command->cost);
 }

@@ -24,8 +24,9 @@ enum { SPEC_ID = 1, BUFFER_BLOCK = 3, ARRAY_STRIDE = 6, MATRIX_STRIDE = 7, BUILT
        BINDING = 33, DESCRIPTOR_SET = 34, OFFSET = 35 };
 enum { UNIFORM_CONSTANT = 0, UNIFORM = 2, WORKGROUP = 4, PUSH_CONSTANT = 9, STORAGE_BUFFER = 12 };
 enum { MODEL_COMPUTE = 5, BUILT_IN_WORKGROUP_SIZE = 25, DIMENSION_2D = 1, FORMAT_RGBA32F = 1, FORMAT_RGBA16F = 2 };
-enum { MODE_LOCAL_SIZE = 17, MODE_LOCAL_SIZE_ID = 38, MODE_PRESERVE = 4461 };
-enum { CAPABILITY_PRESERVE = 4466, CAPABILITY_ADDRESSES = 5347 };
+enum { MODE_LOCAL_SIZE = 17, MODE_LOCAL_SIZE_ID = 38 };
+enum { MODE_DENORMALS = 4459, MODE_FLUSH, MODE_SPECIAL_VALUES, MODE_TO_NEAREST, MODE_TO_ZERO };
+enum { CAPABILITY_OF_MODE = 5 /* added to the number of one of those */, CAPABILITY_ADDRESSES = 5347 };
 /* clang-format on */
 
 /* The capabilities that kernels may have. A driver's behaviour is undefined for one that was not enabled. */
@@ -42,7 +43,10 @@ static const struct {
     {50, 50},                                      /* ImageQuery */
     {55, 56},                                      /* StorageImage*WithoutFormat */
     {61, 61},                                      /* GroupNonUniform */
-    {62, 68, INGOT_FEATURE_SUBGROUPS},             /* GroupNonUniform* */
+    {62, 62, INGOT_FEATURE_SHUFFLES},              /* GroupNonUniformVote */
+    {63, 64, INGOT_FEATURE_SUBGROUPS},             /* GroupNonUniformArithmetic, GroupNonUniformBallot */
+    {65, 65, INGOT_FEATURE_SHUFFLES},              /* GroupNonUniformShuffle */
+    {66, 68, INGOT_FEATURE_SUBGROUPS},             /* the other GroupNonUniform* */
     {4433, 4435, INGOT_FEATURE_NARROW_STORAGE},    /* 16-bit storage */
     {4441, 4442},                                  /* VariablePointers* */
     {4448, 4450, INGOT_FEATURE_NARROW_STORAGE},    /* 8-bit storage */
@@ -81,7 +85,8 @@ typedef struct Reader {
   Blob *edited;
   uint32_t *words;
   Id **ids;
-  uint32_t bound, entry, float_widths, preserved_widths;
+  uint32_t bound, entry, float_widths;
+  FloatControls own_floats;
   uint32_t size_ids[3], size_composite;
   size_t modes_at; /* where execution modes may be inserted */
   const Id *constant_block;
@@ -390,7 +395,10 @@ static void read_capability(Reader *r, uint32_t capability) {
 
 static void read_mode(Reader *r, const uint32_t *at) {
   if (word(r, at, 1) != r->entry) return;
-  if (word(r, at, 2) == MODE_PRESERVE) r->preserved_widths |= word(r, at, 3);
+  if (word(r, at, 2) == MODE_SPECIAL_VALUES) r->own_floats.special_values |= word(r, at, 3);
+  /* A device may need one of these for all widths, so a kernel that sets any is left alone. */
+  if (at[2] == MODE_DENORMALS || at[2] == MODE_FLUSH) r->own_floats.denormals = ~0u;
+  if (at[2] == MODE_TO_NEAREST || at[2] == MODE_TO_ZERO) r->own_floats.round_to_nearest = ~0u;
   for (uint32_t axis = 0; axis < 3; axis++) {
     if (at[2] == MODE_LOCAL_SIZE) r->out->info.group_size[axis] = word(r, at, 3 + axis);
     if (at[2] == MODE_LOCAL_SIZE_ID) r->size_ids[axis] = word(r, at, 3 + axis);
@@ -429,20 +437,27 @@ static void read_declaration(Reader *r, uint32_t *at) {
 }
 
 static void write_edited(Reader *r) {
-  /* The mode is part of SPIR-V from 1.4. */
-  uint32_t widths = r->out->minor < 4 ? 0 : r->edits->strict_widths & r->float_widths & ~r->preserved_widths;
-  uint32_t capability[] = {2 << 16 | OP_CAPABILITY, CAPABILITY_PRESERVE}, modes[3][4];
-  size_t mode_count = 0;
-  for (uint32_t width = 16; width <= 64; width *= 2)
-    if (widths & width)
-      memcpy(modes[mode_count++], (uint32_t[]){4 << 16 | OP_EXECUTION_MODE, r->entry, MODE_PRESERVE, width},
-             sizeof *modes);
+  const FloatControls *wanted = &r->edits->floats, *own = &r->own_floats;
+  const uint32_t controls[][2] = {{MODE_SPECIAL_VALUES, wanted->special_values & ~own->special_values},
+                                  {MODE_TO_NEAREST, wanted->round_to_nearest & ~own->round_to_nearest},
+                                  {MODE_DENORMALS, wanted->denormals & ~own->denormals}};
+  uint32_t needs[COUNT_OF(controls)][2], modes[3 * COUNT_OF(controls)][4];
+  size_t need_count = 0, mode_count = 0;
+  /* The modes are part of SPIR-V from 1.4. */
+  for (size_t i = 0; i < COUNT_OF(controls) && r->out->minor >= 4; i++) {
+    uint32_t mode = controls[i][0], widths = controls[i][1] & r->float_widths;
+    if (widths)
+      memcpy(needs[need_count++], (uint32_t[]){2 << 16 | OP_CAPABILITY, mode + CAPABILITY_OF_MODE}, sizeof *needs);
+    for (uint32_t width = 16; width <= 64; width *= 2)
+      if (widths & width)
+        memcpy(modes[mode_count++], (uint32_t[]){4 << 16 | OP_EXECUTION_MODE, r->entry, mode, width}, sizeof *modes);
+  }
   const Blob parts[] = {{r->words, sizeof(uint32_t) * HEADER_WORDS},
-                        {capability, mode_count ? sizeof capability : 0},
+                        {needs, need_count * sizeof *needs},
                         {r->words + HEADER_WORDS, sizeof(uint32_t) * (r->modes_at - HEADER_WORDS)},
                         {modes, mode_count * sizeof *modes},
                         {r->words + r->modes_at, sizeof(uint32_t) * (r->count - r->modes_at)}};
-  arena_check(&r->arena, blob_allocate(r->edited, sizeof(uint32_t) * r->count + sizeof capability + sizeof modes));
+  arena_check(&r->arena, blob_allocate(r->edited, sizeof(uint32_t) * r->count + sizeof needs + sizeof modes));
   r->edited->size = 0;
   for (size_t i = 0; i < COUNT_OF(parts); r->edited->size += parts[i++].size)
     memcpy((char *)r->edited->data + r->edited->size, parts[i].data, parts[i].size);

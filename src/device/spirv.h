@@ -9,8 +9,8 @@ enum { MAX_PARAMETERS = MAX_BINDINGS + MAX_CONSTANT_BYTES / 4 };
 typedef struct SpirvEdits {
   const ingot_constant *constants;
   size_t constant_count;
-  uint32_t threads;       /* in a workgroup whose size the kernel leaves open; a power of two */
-  uint32_t strict_widths; /* the sum of the float widths whose special values are to be preserved */
+  uint32_t threads;     /* in a workgroup whose size the kernel leaves open; a power of two */
+  FloatControls floats; /* to add, of each kind that the kernel leaves open */
 } SpirvEdits;
 
 typedef struct Reflection {

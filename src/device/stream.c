@@ -75,7 +75,7 @@ ingot_status stream_advance(ingot_stream *stream) {
   /* Asking the driver can be a system call, so it is asked only as the batch starts. */
   bool starts = !open->polled && gpu_is_waiting(stream);
   stream->open->polled = true;
-  bool full = open->operations >= BATCH_OPERATIONS || open->cost >= stream->device->batch_budget;
+  bool full = open->operations >= BATCH_OPERATIONS || open->cost >= BATCH_BUDGET;
   return starts || full ? ingot_stream_flush(stream) : INGOT_OK;
 }
 

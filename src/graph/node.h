@@ -28,9 +28,10 @@ typedef enum NodeKind {
 
 /* How a product is spread over a workgroup; see kernels/matmul.glsl. */
 typedef struct Tiling {
-  bool matrix;           /* teams are subgroups on matrix units, else single threads */
-  bool direct;           /* see kernels/matmul_direct.glsl */
-  bool planes;           /* fp32 operands go to the matrix units as two planes of fp16; see kernels/matrix.glsl */
+  bool matrix; /* teams are subgroups on matrix units, else single threads */
+  bool direct; /* see kernels/matmul_direct.glsl */
+  bool planes; /* fp32 operands go to the matrix units as two planes of fp16; see kernels/matrix.glsl */
+  uint8_t subgroup_size;
   int rows, cols, steps; /* fragments of one team along m and n, and along k in one stage */
   int teams_m, teams_n, teams_k;
   int depth;          /* stages of a that are loaded ahead */

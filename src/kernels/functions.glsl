@@ -35,9 +35,32 @@ Real log_series(Real x) {
   return 2.0 * odd_series(s, s * s);
 }
 
+#if REAL_BITS == 32
+// A device may take a denormal for zero in all arithmetic, but its bits are still there. `exponent` makes up for it.
+float enlarged(float x, out int exponent) {
+  uint bits = floatBitsToUint(x), magnitude = bits & 0x7fffffffu;
+  exponent = magnitude < 0x800000u ? -149 : 0;
+  return magnitude < 0x800000u ? float(bits == magnitude ? int(magnitude) : -int(magnitude)) : x;
+}
+
+float exact_abs(float x) { return uintBitsToFloat(opaque(floatBitsToUint(x)) & 0x7fffffffu); }
+#else
+double enlarged(double x, out int exponent) {
+  uvec2 bits = unpackDouble2x32(x);
+  uint high = bits.y & 0x7fffffffu;
+  double digits = double(high) * 4294967296.0LF + double(bits.x);
+  exponent = high < 0x100000u ? -1074 : 0;
+  return high < 0x100000u ? (bits.y == high ? digits : -digits) : x;
+}
+
+double exact_abs(double x) { return packDouble2x32(opaque(unpackDouble2x32(x)) & uvec2(~0u, 0x7fffffffu)); }
+#endif
+
 Real op_log(Real x) {
-  int exponent;
+  int exponent, scale;
+  x = enlarged(x, scale);
   Real mantissa = frexp(x, exponent);
+  exponent += scale;
   bool low = mantissa < 0.707;
   Real result = log_series((low ? 2.0 * mantissa : mantissa) - 1.0) + Real(exponent - int(low)) * LN_2;
   return x == 0.0 ? Real(-INFINITY) : x < 0.0 ? Real(NAN) : isnan(x) || isinf(x) ? x : result;
@@ -140,7 +163,7 @@ Real op_atanh(Real x) { return abs(x) > 1.0 ? Real(NAN) : op_sign(x) * 0.5 * op_
 // Small whole exponents go by squaring, which is exact wherever the result can be.
 Real op_pow(Real a, Real b) {
   if (b == 0.0 || a == 1.0 || (a == -1.0 && isinf(b))) return 1.0;
-  Real magnitude = 1.0, factor = abs(a);
+  Real magnitude = 1.0, factor = exact_abs(a);
   if (b == floor(b) && abs(b) <= 64.0) {
     for (int n = int(abs(b)); n > 0; n >>= 1, factor *= factor) magnitude *= (n & 1) != 0 ? factor : Real(1);
     if (b < 0.0) magnitude = op_div(Real(1), magnitude);

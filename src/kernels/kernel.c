@@ -5,6 +5,7 @@
 Target kernel_target(const ingot_device_info *device, const GraphState *state) {
   Target target = {
       .device = device, .generic = state->generic, .fp16 = state->fp16, .scalar = state->scalar, .pick = state->pick};
+  target.subgroup_size = device->subgroup_size;
   bool usable = device->features & INGOT_FEATURE_MATRIX && !state->plain;
   for (uint32_t i = 0; usable && i < device->matrix_shape_count; i++) {
     ingot_matrix_shape shape = device->matrix_shapes[i];
@@ -16,6 +17,22 @@ Target kernel_target(const ingot_device_info *device, const GraphState *state) {
   }
   target.planes = device->features & INGOT_FEATURE_MATRIX_FLOAT32 && !state->plain_fp32;
   return target;
+}
+
+double kernel_registers(const ingot_device_info *device, uint32_t subgroup_size, int threads) {
+  const ingot_architecture *unit = &device->architecture;
+  double most = MIN(unit->thread_registers, (double)unit->unit_registers / MAX((uint32_t)threads, unit->least_threads));
+  if (unit->subgroup_registers) most = MIN(most, (double)unit->subgroup_registers / subgroup_size);
+  return most - unit->reserved_registers;
+}
+
+bool kernel_gains_by_narrowing(const ingot_device_info *device, uint32_t subgroup_size) {
+  return subgroup_size > device->least_subgroup_size && device->architecture.subgroup_registers;
+}
+
+bool kernel_fills_unit(const ingot_device_info *device, int threads, int64_t shared_bytes) {
+  const ingot_architecture *unit = &device->architecture;
+  return ceil_div(unit->least_threads, threads) * round_up(shared_bytes, 1024) <= unit->unit_shared_bytes;
 }
 
 typedef struct Surveyor {

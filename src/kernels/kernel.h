@@ -20,6 +20,7 @@ typedef struct TilingCache {
 typedef struct Target {
   const ingot_device_info *device;
   ingot_matrix_shape fragment; /* all zeros where matrix units are not to be used */
+  uint32_t subgroup_size;      /* of kernels that need no other */
   bool generic;                /* sizes are arguments, so that other shapes can use the same kernel */
   bool fp16;
   bool planes; /* fp32 products may use the matrix units */
@@ -28,6 +29,15 @@ typedef struct Target {
 } Target;
 
 Target kernel_target(const ingot_device_info *device, const GraphState *state);
+
+/* The registers that a thread can count on, in a workgroup of `threads`. */
+double kernel_registers(const ingot_device_info *device, uint32_t subgroup_size, int threads);
+
+/* Whether the threads of half as wide a subgroup would have more of them. */
+bool kernel_gains_by_narrowing(const ingot_device_info *device, uint32_t subgroup_size);
+
+/* Whether shared memory lets a compute unit hold the threads that it needs. */
+bool kernel_fills_unit(const ingot_device_info *device, int threads, int64_t shared_bytes);
 
 /* What a group touches. Groups with one signature share a kernel, and differ only in their operands' addresses. */
 typedef struct Survey {

@@ -29,9 +29,16 @@
 #define UNROLL [[unroll]]
 #define LOOP [[dont_unroll]]
 // Calls f(0) to f(count - 1), for a count of up to 7. A driver may decline to unroll a large loop, and then keeps the
-// arrays that it indexes in memory.
-#define TIMES(count, f)                                                                                                \
-  { f(0); if (count > 1) f(1); if (count > 2) f(2); if (count > 3) f(3); if (count > 4) f(4); if (count > 5) f(5); if (count > 6) f(6); }
+// arrays that it indexes in memory. Calls behind a false condition would be inlined too before they are dropped.
+#define TIMES(count, f) EXPANDED_TIMES(count, f)
+#define EXPANDED_TIMES(count, f) { CALLS_##count(f) }
+#define CALLS_1(f) f(0);
+#define CALLS_2(f) CALLS_1(f) f(1);
+#define CALLS_3(f) CALLS_2(f) f(2);
+#define CALLS_4(f) CALLS_3(f) f(3);
+#define CALLS_5(f) CALLS_4(f) f(4);
+#define CALLS_6(f) CALLS_5(f) f(5);
+#define CALLS_7(f) CALLS_6(f) f(6);
 
 layout(local_size_x = THREADS) in;
 layout(push_constant) uniform Push { uint word[PUSH_WORDS]; } push;

@@ -191,7 +191,7 @@ void generate_reduce(Emitter *e) {
   int rows_per_group = r.threads / r.sharers;
   e->kernel->name = emit_text(e, "reduce %s %dx%dx%d", r.across ? "columns" : "rows", r.sharers, r.passes, r.lanes);
   e->kernel->template = reduce_glsl;
-  e->kernel->full_subgroups = device->features & INGOT_FEATURE_SUBGROUPS && r.threads % device->subgroup_size == 0;
+  e->kernel->full_subgroups = device->features & INGOT_FEATURE_SHUFFLES && r.threads % device->subgroup_size == 0;
   emit_define(e, "SHARERS", r.sharers);
   emit_define(e, "DISTANCE", r.across ? rows_per_group : 1);
   emit_define(e, "WIDTH", r.across ? r.lanes : 1);

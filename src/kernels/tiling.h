@@ -14,6 +14,8 @@ typedef struct Tile {
   int64_t stages;
 } Tile;
 
+ingot_matrix_shape tiling_fragment(bool matrix, const Target *target);
+int tiling_lanes(bool matrix, const Target *target); /* the threads of a team */
 Tile tiling_tile(const Tiling *tiling, int64_t k, int cell_bytes, const Target *target);
 
 typedef struct Problem {
@@ -27,6 +29,7 @@ typedef struct Problem {
   bool known_k;     /* no other shape will change it */
 } Problem;
 
+int64_t tiling_count(const Problem *problem, const Tiling *tiling, const Tile *tile); /* of tiles */
 Tiling tiling_choose(const Problem *problem, const Target *target);
 
 /* The keys for each workgroup of an attention with too few queries to fill the device, or 0 for all. */

@@ -58,6 +58,7 @@ const Recipe *library_recipe(Library *library, Graph *g, const Group *group, con
     ingot_kernel_desc desc = {.name = kernel.name, .glsl = kernel_source(g->arena, &kernel, target)};
     desc.full_subgroups = kernel.full_subgroups;
     desc.strict_floats = true;
+    desc.keeps_denormals = !group->anchor || group->anchor->kind == NODE_ROUTINE;
     *PUSH(g->arena, library->pending) = (Pending){recipe.compiled, desc};
     recipe.compiled->pending = true;
   }

@@ -73,7 +73,8 @@ static ingot_sequence *record(Plan *plan, Arena *arena, const Binding *bindings,
   for (size_t i = from; i < to; i++) {
     const Step *step = &plan->steps[i];
     if (i > from && !timed && step->level != step[-1].level) PUSH(arena, r.commands)->kind = COMMAND_BARRIER;
-    Command command = {.cost = step->recipe.flops / (step->recipe.matrix_units ? 8 : 1) + step->bytes};
+    Command command = {
+        .cost = device_cost(plan->runtime->device, step->recipe.flops, step->recipe.matrix_units, step->bytes)};
     (step->call ? record_custom : record_generated)(&r, step, &command);
     *PUSH(arena, r.commands) = command;
     if (timed) PUSH(arena, r.commands)->kind = COMMAND_BARRIER;
@@ -147,9 +148,10 @@ static void profile(Plan *plan, Arena *arena, const Binding *bindings, const Pro
   arena_check(arena, status);
   for (size_t i = 0; i < plan->step_count; i++) {
     const Step *step = &plan->steps[i];
-    profiler->report(profiler->user,
-                     &(ingot_dispatch_profile){step->recipe.name, step->nodes, least[i], step->recipe.flops,
-                                               step->bytes, step->recipe.matrix_units});
+    const ingot_kernel *kernel = step->call ? step->call->kernel : step->recipe.compiled->kernel;
+    profiler->report(profiler->user, &(ingot_dispatch_profile){
+                                         step->recipe.name, step->nodes, least[i], step->recipe.flops, step->bytes,
+                                         step->recipe.matrix_units, ingot_kernel_describe(kernel)->stats});
   }
 }
 

@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   for (size_t count = 0; count <= COUNT_OF(constants); count += COUNT_OF(constants)) {
     Reflection reflection;
     Blob edited;
-    if (!spirv_reflect(data, size, &(SpirvEdits){constants, count, 256, 16 + 32 + 64}, &reflection, &edited))
+    if (!spirv_reflect(data, size, &(SpirvEdits){constants, count, 256, {112, 112, 112}}, &reflection, &edited))
       check(&reflection, edited);
     free(edited.data);
   }

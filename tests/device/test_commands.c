@@ -34,7 +34,7 @@ static ingot_sequence *make_chain(ingot_buffer *buffer, size_t steps, double cos
 
 DEFINE_TEST(a_run_is_one_submission_and_nothing_else) {
   ingot_buffer *buffer = counting_buffer(device, COUNT);
-  ingot_sequence *sequence = make_chain(buffer, 2, 1000);
+  ingot_sequence *sequence = make_chain(buffer, 2, 1e-6);
   expect_words(stream, buffer, 1, 0);
   ingot_device_stats before = ingot_device_statistics(device);
   OK(sequence_run(stream, sequence, NULL));

@@ -11,7 +11,7 @@ static ingot_status check_geometry(const Gpu *gpu, const Program *program, Id st
   if (threads > limit)
     return fail(INGOT_ERROR_UNSUPPORTED, "it needs %llu threads in a workgroup; Metal's limit for it is %llu",
                 (unsigned long long)threads, limit);
-  if (program->full_subgroups && width != device->subgroup_size)
+  if (program->subgroup_size && width != device->subgroup_size)
     return fail(INGOT_ERROR_UNSUPPORTED, "it needs subgroups of %u; Metal runs it in subgroups of %llu",
                 device->subgroup_size, width);
   /* MSL pads some types that SPIR-V does not. */

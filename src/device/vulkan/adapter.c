@@ -69,6 +69,8 @@ static void query(Survey *s, Physical *p) {
     CHAIN(p->features, p->dot_product, SHADER_INTEGER_DOT_PRODUCT_FEATURES);
   }
   if (enable(s, p, "VK_EXT_shader_atomic_float")) CHAIN(p->features, p->atomics, SHADER_ATOMIC_FLOAT_FEATURES_EXT);
+  if (enable(s, p, "VK_KHR_pipeline_executable_properties"))
+    CHAIN(p->features, p->executables, PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
 #ifdef VK_KHR_cooperative_matrix
   if (enable(s, p, "VK_KHR_cooperative_matrix")) CHAIN(p->features, p->matrix, COOPERATIVE_MATRIX_FEATURES_KHR);
 #endif
@@ -106,16 +108,43 @@ int memory_type(const Physical *physical, uint32_t allowed, VkMemoryPropertyFlag
   return -1;
 }
 
-static bool has_subgroups(const Survey *survey, Physical *physical) {
-  const VkSubgroupFeatureFlags operations = VK_SUBGROUP_FEATURE_VOTE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT |
-                                            VK_SUBGROUP_FEATURE_BALLOT_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
+static void describe_subgroups(const Survey *survey, Physical *physical, Adapter *adapter) {
+  const VkSubgroupFeatureFlags shuffles = VK_SUBGROUP_FEATURE_VOTE_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
+                               all = shuffles | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT | VK_SUBGROUP_FEATURE_BALLOT_BIT;
   const VkPhysicalDeviceSubgroupSizeControlProperties *sizes = &survey->size_control;
+  ingot_device_info *info = &adapter->info;
+  info->subgroup_size = survey->v11.subgroupSize;
   physical->pins_subgroups =
       physical->size_control.subgroupSizeControl && sizes->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
-  return survey->v11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT &&
-         (survey->v11.subgroupSupportedOperations & operations) == operations &&
-         physical->size_control.computeFullSubgroups &&
-         (physical->pins_subgroups || sizes->minSubgroupSize == sizes->maxSubgroupSize);
+  if (physical->pins_subgroups) {
+    info->least_subgroup_size = sizes->minSubgroupSize;
+    info->most_subgroup_size = sizes->maxSubgroupSize;
+    adapter->max_subgroups = sizes->maxComputeWorkgroupSubgroups;
+  }
+  adapter->varies_subgroups = !physical->pins_subgroups && sizes->minSubgroupSize != sizes->maxSubgroupSize;
+  if (!(survey->v11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) ||
+      !physical->size_control.computeFullSubgroups)
+    return;
+  if ((survey->v11.subgroupSupportedOperations & shuffles) == shuffles) info->features |= INGOT_FEATURE_SHUFFLES;
+  if ((survey->v11.subgroupSupportedOperations & all) == all) info->features |= INGOT_FEATURE_SUBGROUPS;
+}
+
+/* The widths for which a mode can be set, of those that `offer` it. Widths that are tied must all offer it. */
+static uint32_t settable(uint32_t offer, VkShaderFloatControlsIndependence independence, uint32_t present) {
+  uint32_t tied = independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL           ? 0
+                  : independence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY ? 16 | 64
+                                                                                      : 16 | 32 | 64;
+  return tied & present & ~offer ? offer & ~tied : offer;
+}
+
+static void describe_floats(const Survey *survey, const Physical *physical, Adapter *adapter) {
+  const VkPhysicalDeviceVulkan12Properties *v12 = &survey->v12;
+#define WIDTHS(mode) ((v12->mode##Float16 ? 16u : 0) | (v12->mode##Float32 ? 32u : 0) | (v12->mode##Float64 ? 64u : 0))
+  uint32_t present = 16 | 32 | (physical->features.features.shaderFloat64 ? 64 : 0);
+  adapter->floats = (FloatControls){WIDTHS(shaderSignedZeroInfNanPreserve),
+                                    settable(WIDTHS(shaderRoundingModeRTE), v12->roundingModeIndependence, present),
+                                    settable(WIDTHS(shaderDenormPreserve), v12->denormBehaviorIndependence, present)};
+  adapter->ties_denormals = v12->denormBehaviorIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
 }
 
 #ifdef VK_KHR_cooperative_matrix
@@ -144,6 +173,7 @@ static ingot_status describe_matrices(const Physical *physical, ingot_device_inf
       (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)vk.GetInstanceProcAddr(vk.instance, name);
   if (!list) return INGOT_OK;
   TRY(vulkan_check(list(physical->handle, &count, shapes), name));
+  bool half_sums = false;
   for (const VkCooperativeMatrixPropertiesKHR *at = shapes; at < shapes + count; at++) {
     ingot_matrix_shape shape = {at->MSize, at->NSize, at->KSize, component_type(at->AType), component_type(at->CType)};
     if (!shape.input || !shape.accumulator || at->AType != at->BType || at->CType != at->ResultType ||
@@ -151,6 +181,7 @@ static ingot_status describe_matrices(const Physical *physical, ingot_device_inf
         info->matrix_shape_count == COUNT_OF(info->matrix_shapes))
       continue;
     info->matrix_shapes[info->matrix_shape_count++] = shape;
+    half_sums |= shape.accumulator == INGOT_FLOAT16;
     if (shape.accumulator != INGOT_FLOAT32) continue;
     if (shape.input == INGOT_FLOAT16) info->features |= INGOT_FEATURE_MATRIX, info->matrix_off_why = NULL;
 #ifdef VK_KHR_shader_bfloat16
@@ -159,7 +190,9 @@ static ingot_status describe_matrices(const Physical *physical, ingot_device_inf
 #endif
   }
 #ifdef VK_NV_cooperative_matrix2
-  if (physical->matrix2.cooperativeMatrixConversions) info->features |= INGOT_FEATURE_MATRIX_CONVERSION;
+  if (physical->matrix2.cooperativeMatrixConversions && half_sums) info->features |= INGOT_FEATURE_MATRIX_CONVERSION;
+#else
+  (void)half_sums;
 #endif
   return INGOT_OK;
 }
@@ -197,6 +230,7 @@ static void describe_identity(const Survey *survey, Adapter *adapter) {
   info->backend = "vulkan";
   info->kind = kind_of(properties->deviceType);
   info->vendor = properties->vendorID;
+  adapter->product = properties->deviceID;
   uint32_t numbers[] = {properties->vendorID, properties->deviceID, properties->driverVersion,
                         survey->v11.subgroupSize};
   adapter->identity = hash_bytes(hash_bytes(0, numbers, sizeof numbers), properties->pipelineCacheUUID, VK_UUID_SIZE);
@@ -205,12 +239,10 @@ static void describe_identity(const Survey *survey, Adapter *adapter) {
 static void describe_limits(const Survey *survey, const Physical *physical, Adapter *adapter) {
   const VkPhysicalDeviceLimits *limits = &survey->all.properties.limits;
   ingot_device_info *info = &adapter->info;
-  info->subgroup_size = survey->v11.subgroupSize;
   info->compute_units = count_units(survey, info->kind);
   info->max_threads = limits->maxComputeWorkGroupInvocations;
-  if (physical->pins_subgroups)
-    info->max_threads = (uint32_t)MIN(info->max_threads, (uint64_t)survey->size_control.maxComputeWorkgroupSubgroups *
-                                                             info->subgroup_size);
+  if (adapter->max_subgroups)
+    info->max_threads = (uint32_t)MIN(info->max_threads, (uint64_t)adapter->max_subgroups * info->subgroup_size);
   memcpy(info->max_group_size, limits->maxComputeWorkGroupSize, sizeof info->max_group_size);
   memcpy(info->max_groups, limits->maxComputeWorkGroupCount, sizeof info->max_groups);
   info->max_shared_bytes = limits->maxComputeSharedMemorySize;
@@ -244,14 +276,11 @@ static void describe_features(const Survey *survey, Physical *physical, Adapter 
                 v12->shaderInt8;
   adapter->info.features = (v12->shaderFloat16 ? INGOT_FEATURE_FLOAT16 : 0) |
                            (v10->shaderFloat64 ? INGOT_FEATURE_FLOAT64 : 0) |
-                           (v10->shaderInt64 ? INGOT_FEATURE_INT64 : 0) | (narrow ? INGOT_FEATURE_NARROW_STORAGE : 0) |
-                           (has_subgroups(survey, physical) ? INGOT_FEATURE_SUBGROUPS : 0);
+                           (v10->shaderInt64 ? INGOT_FEATURE_INT64 : 0) | (narrow ? INGOT_FEATURE_NARROW_STORAGE : 0);
   if (physical->atomics.shaderBufferFloat32AtomicAdd && physical->atomics.shaderSharedFloat32AtomicAdd)
     adapter->info.features |= INGOT_FEATURE_FLOAT_ATOMICS;
   adapter->spirv_minor = survey->all.properties.apiVersion >= VK_API_VERSION_1_3 ? 6 : 5;
-  adapter->strict_widths = (survey->v12.shaderSignedZeroInfNanPreserveFloat16 ? 16 : 0) |
-                           (survey->v12.shaderSignedZeroInfNanPreserveFloat32 ? 32 : 0) |
-                           (survey->v12.shaderSignedZeroInfNanPreserveFloat64 ? 64 : 0);
+  adapter->info.counts_spills = physical->executables.pipelineExecutableInfo;
   physical->driver_version = survey->all.properties.driverVersion;
   physical->timestamp_period = survey->all.properties.limits.timestampPeriod;
 }
@@ -270,11 +299,14 @@ static ingot_status describe(Survey *survey, Physical *physical, Adapter *adapte
   *adapter = (Adapter){.backend = &vulkan_backend, .handle = physical, .offsets_groups = true};
   describe_identity(survey, adapter);
   describe_features(survey, physical, adapter);
+  describe_subgroups(survey, physical, adapter);
+  describe_floats(survey, physical, adapter);
   describe_limits(survey, physical, adapter);
   TRY(describe_matrices(physical, &adapter->info));
   apply_quirks(&adapter->info,
                &(Driver){survey->v12.driverID, properties->driverVersion, survey->size_control.minSubgroupSize,
-                         survey->dot_product.integerDotProduct4x8BitPackedMixedSignednessAccelerated});
+                         survey->dot_product.integerDotProduct4x8BitPackedMixedSignednessAccelerated,
+                         properties->vendorID});
   return INGOT_OK;
 }
 

@@ -62,6 +62,7 @@ const Backend vulkan_backend = {
     .texture_destroy = vulkan_texture_destroy,
     .pipeline_create = vulkan_pipeline_create,
     .pipeline_destroy = vulkan_pipeline_destroy,
+    .pipeline_describe = vulkan_pipeline_describe,
     .stamps_create = vulkan_stamps_create,
     .stamps_destroy = vulkan_stamps_destroy,
     .stamps_read = vulkan_stamps_read,

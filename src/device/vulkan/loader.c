@@ -90,9 +90,11 @@ ingot_status vulkan_start(void) {
     result = create(&info, NULL, &vk.instance);
   }
   TRY(vulkan_check(result, "vkCreateInstance"));
-  bool complete = true;
-#define LOAD(name) complete &= (vk.name = (PFN_vk##name)vk.GetInstanceProcAddr(vk.instance, "vk" #name)) != NULL;
+#define LOAD(name) vk.name = (PFN_vk##name)vk.GetInstanceProcAddr(vk.instance, "vk" #name);
+#define PRESENT(name) &&vk.name
   VULKAN_FUNCTIONS(LOAD)
+  OPTIONAL_FUNCTIONS(LOAD)
+  bool complete = true VULKAN_FUNCTIONS(PRESENT);
   ingot_status status =
       complete ? listen_to_layers() : fail(INGOT_ERROR_NO_DEVICE, "the Vulkan loader is older than version 1.2");
   if (status) vk.DestroyInstance(vk.instance, NULL);

@@ -10,15 +10,15 @@ static void save(Gpu *gpu, VkPipelineCache cache, Blob *saved) {
 static ingot_status compile(Gpu *gpu, const Program *program, VkShaderModule module, VkPipelineCache cache,
                             Pipeline *pipeline) {
   VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size = {
-      TYPE(PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO),
-      .requiredSubgroupSize = gpu->adapter->info.subgroup_size};
+      TYPE(PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO), .requiredSubgroupSize = program->subgroup_size};
   VkComputePipelineCreateInfo info = {
       TYPE(COMPUTE_PIPELINE_CREATE_INFO), .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT,
       .stage = {TYPE(PIPELINE_SHADER_STAGE_CREATE_INFO),
-                program->full_subgroups && gpu->physical->pins_subgroups ? &size : NULL,
-                program->full_subgroups ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
+                program->subgroup_size && gpu->physical->pins_subgroups ? &size : NULL,
+                program->subgroup_size ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0,
                 VK_SHADER_STAGE_COMPUTE_BIT, module, "main"},
       .layout = pipeline->layout->pipeline};
+  if (gpu->physical->executables.pipelineExecutableInfo) info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
   return CREATE(CreateComputePipelines, pipeline->handle, gpu->device, cache, 1, &info);
 }
 
@@ -47,5 +47,6 @@ ingot_status vulkan_pipeline_create(Gpu *gpu, const Program *program, Blob *save
 
 void vulkan_pipeline_destroy(Gpu *gpu, Pipeline *pipeline) {
   vk.DestroyPipeline(gpu->device, pipeline->handle, NULL);
+  free(pipeline->statistics);
   free(pipeline);
 }

@@ -7,6 +7,7 @@ static bool before_mesa_26(const Driver *driver) { return driver->version < VK_M
 static bool has_wide_subgroups(const Driver *driver) { return driver->least_subgroup_size > 8; }
 static bool before_rdna3(const Driver *driver) { return !driver->has_mixed_sign_dot_product; }
 static bool before_xe2(const Driver *driver) { return driver->least_subgroup_size < 16; }
+static bool is_not_apples(const Driver *driver) { return driver->vendor != 0x106b; }
 
 static const char emulated[] = "the driver reports matrix units that this GPU lacks";
 static const char slow[] = "this GPU's matrix units are slower than plain kernels under Vulkan";
@@ -17,11 +18,11 @@ static const struct Quirk {
   const char *matrix_off_why;
   uint32_t max_loop_steps; /* after which a thread's loops end early, with no error */
   bool layered;            /* runs on another API, so a native driver for the same GPU is better */
-  bool fast_matrix;        /* has INGOT_FEATURE_MATRIX_FLOAT32 if it has matrix units */
+  bool hides_spills;       /* its statistics have no count of them */
+  bool loose_subgroups;    /* their size may differ from the one that it gives */
 } quirks[] = {
-    {VK_DRIVER_ID_NVIDIA_PROPRIETARY, .fast_matrix = true},
-    /* A software device uses its matrix units only when a test picks a schedule. */
-    {VK_DRIVER_ID_MESA_LLVMPIPE, .fast_matrix = true},
+    {VK_DRIVER_ID_NVIDIA_PROPRIETARY, .hides_spills = true},
+    {VK_DRIVER_ID_MOLTENVK, is_not_apples, .loose_subgroups = true},
     {VK_DRIVER_ID_MESA_LLVMPIPE, before_mesa_26, .max_loop_steps = 65535},
     {VK_DRIVER_ID_MESA_LLVMPIPE, has_wide_subgroups, "lavapipe crashes on them when subgroups have over 8 threads"},
     {VK_DRIVER_ID_AMD_PROPRIETARY, before_rdna3, emulated},
@@ -36,10 +37,11 @@ void apply_quirks(ingot_device_info *info, const Driver *driver) {
   for (const struct Quirk *quirk = quirks; quirk < quirks + COUNT_OF(quirks); quirk++) {
     if (quirk->driver != driver->id || (quirk->applies && !quirk->applies(driver))) continue;
     if (quirk->matrix_off_why && info->features & INGOT_FEATURE_MATRIX) {
-      info->features &= ~(uint32_t)(INGOT_FEATURE_MATRIX | INGOT_FEATURE_MATRIX_FLOAT32);
+      info->features &= ~(uint32_t)INGOT_FEATURE_MATRIX;
       info->matrix_off_why = quirk->matrix_off_why;
     }
-    if (quirk->fast_matrix && info->features & INGOT_FEATURE_MATRIX) info->features |= INGOT_FEATURE_MATRIX_FLOAT32;
+    if (quirk->hides_spills) info->counts_spills = false;
+    if (quirk->loose_subgroups) info->features &= ~(uint32_t)(INGOT_FEATURE_SUBGROUPS | INGOT_FEATURE_SHUFFLES);
     if (quirk->max_loop_steps) info->max_loop_steps = quirk->max_loop_steps;
     if (quirk->layered) info->kind = MAX(info->kind, INGOT_DEVICE_VIRTUAL);
   }

@@ -29,6 +29,8 @@
   X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2)                  \
   X(GetPhysicalDeviceQueueFamilyProperties) X(GetPipelineCacheData) X(GetQueryPoolResults) X(GetSemaphoreCounterValue) \
   X(MapMemory) X(QueueSubmit) X(ResetCommandPool) X(ResetDescriptorPool) X(UpdateDescriptorSets) X(WaitSemaphores)
+/* Those of extensions, which are called only where they are enabled. */
+#define OPTIONAL_FUNCTIONS(X) X(GetPipelineExecutablePropertiesKHR) X(GetPipelineExecutableStatisticsKHR)
 /* clang-format on */
 
 /* The process's one instance, and the loader's functions. */
@@ -38,6 +40,7 @@ extern struct Vulkan {
   PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
 #define DECLARE(name) PFN_vk##name name;
   VULKAN_FUNCTIONS(DECLARE)
+  OPTIONAL_FUNCTIONS(DECLARE)
 #undef DECLARE
 } vk;
 
@@ -78,7 +81,8 @@ typedef struct Physical {
 #ifdef VK_KHR_shader_bfloat16
   VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16;
 #endif
-  const char *extensions[8];
+  VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR executables;
+  const char *extensions[12];
   uint32_t extension_count;
   VkPhysicalDeviceMemoryProperties memory;
   uint32_t driver_version, queue_family, timestamp_bits;
@@ -104,6 +108,7 @@ typedef struct Driver {
   VkDriverId id;
   uint32_t version, least_subgroup_size;
   bool has_mixed_sign_dot_product;
+  uint32_t vendor;
 } Driver;
 
 void apply_quirks(ingot_device_info *info, const Driver *driver);
@@ -191,10 +196,15 @@ void descriptors_destroy(Gpu *gpu, Descriptors *descriptors);
 struct Pipeline {
   VkPipeline handle;
   const Layout *layout;
+  ingot_statistic *statistics;
 };
 
 ingot_status vulkan_pipeline_create(Gpu *gpu, const Program *program, Blob *saved, Pipeline **pipeline);
 void vulkan_pipeline_destroy(Gpu *gpu, Pipeline *pipeline);
+
+/* statistics.c */
+
+ingot_status vulkan_pipeline_describe(Gpu *gpu, Pipeline *pipeline, ingot_kernel_stats *stats);
 
 /* command.c */
 

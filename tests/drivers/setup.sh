@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Unpacks Vulkan drivers from Debian into FOLDER/root, with all the libraries that they need. It installs nothing.
+#
+#   setup.sh FOLDER trixie      Mesa with its stand-in devices, and SwiftShader
+#   setup.sh FOLDER sid         the newest Mesa
+#   setup.sh FOLDER sid-arm64   that for arm64, with what Ingot builds and runs with there
+set -euo pipefail
+rm -rf "$1"
+mkdir -p "$1"/{apt/{lists,archives}/partial,root}
+cd "$1"
+IFS=- read -r suite architecture <<<"$2"
+architecture=${architecture:-amd64}
+
+mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p)
+options="arch=$architecture signed-by=/usr/share/keyrings/debian-archive-keyring.gpg"
+for kind in deb deb-src; do echo "$kind [$options] $mirror $suite main"; done >apt/sources.list
+: >apt/status
+apt=(apt-get -qq -o Dir::Etc::SourceList="$PWD/apt/sources.list" -o Dir::Etc::SourceParts=- -o Dir::State="$PWD/apt"
+  -o Dir::State::status="$PWD/apt/status" -o Dir::Cache="$PWD/apt" -o APT::Architecture="$architecture"
+  -o APT::Architectures="$architecture" -o APT::Sandbox::User="$(id -un)")
+"${apt[@]}" update
+"${apt[@]}" install --download-only --no-install-recommends mesa-vulkan-drivers mesa-drm-shim
+[[ $suite == trixie ]] && (cd apt/archives && "${apt[@]}" download chromium-common libdrm-dev python3-{mako,markupsafe})
+for package in apt/archives/*.deb; do dpkg-deb --extract "$package" root; done
+
+# Debian does not package Intel's stand-in. It serves later versions of Mesa too.
+build_intel_shim() {
+  local root=$PWD/root/usr
+  mkdir mesa && cd mesa
+  "${apt[@]}" source --download-only mesa
+  tar xf mesa_*.orig.tar.?z --strip-components=1 --wildcards '*/include' '*/src/'{c11,compiler,drm-shim,intel,util}
+  cd src/intel/dev
+  export PYTHONPATH=$root/lib/python3/dist-packages
+  python3 gen_wa_helpers.py mesa_defs.json intel_wa.h intel_wa.c
+  python3 intel_device_info_gen_h.py intel_device_info_gen.h
+  echo '#define MESA_GIT_SHA1 ""' >git_sha1.h
+  cd ../..
+  cc -shared -fPIC -w -fvisibility=hidden -f{function,data}-sections -Wl,--gc-sections,-z,lazy \
+    -D{_GNU_SOURCE,MAJOR_IN_SYSMACROS,NDEBUG,USE_GCC_ATOMIC_BUILTINS,PACKAGE_VERSION='""'} \
+    -DHAVE_{ENDIAN_H,FUNC_ATTRIBUTE_VISIBILITY,LIBDRM,LINUX_FUTEX_H,MEMFD_CREATE,PROGRAM_INVOCATION_NAME,PTHREAD,SECURE_GETENV,STRUCT_TIMESPEC} \
+    -I{.,../include,intel,intel/dev,"$root"/include,"$root"/include/libdrm} \
+    intel/tools/intel_noop_drm_shim.c intel/dev/{intel_{debug,device_info,wa},i915/intel_device_info}.c drm-shim/*.c \
+    c11/impl/threads_posix.c \
+    util/{anon_file,futex,hash_table,log,os_misc,ralloc,set,simple_mtx,u_{call_once,debug,process},vma}.c \
+    -o "$root"/lib/x86_64-linux-gnu/libintel_noop_drm_shim.so
+}
+if [[ $suite == trixie ]]; then (build_intel_shim); fi
+rm -rf apt mesa
