@@ -74,6 +74,14 @@ void output_close(FILE *file);
 /* Sorts `values`, and gives the one at `fraction` of the way from the least to the greatest. */
 double quantile(double *values, size_t count, double fraction);
 
+/* text.c */
+
+/* The length of the well-formed UTF-8 character at `s`, or zero. */
+int character_length(const unsigned char *s);
+
+/* The trimmed lines, in UTF-8, of a file that is in UTF-8 or starts with a byte order mark. */
+Words read_lines(const char *path);
+
 /* json.c: `key` is NULL in an array. */
 
 typedef struct Json {

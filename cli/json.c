@@ -3,17 +3,6 @@
 
 #include <math.h>
 
-/* The length of the well-formed UTF-8 character at `s`, or zero. */
-static int character_length(const unsigned char *s) {
-  int length = *s < 0x80 ? 1 : *s < 0xc2 ? 0 : *s < 0xe0 ? 2 : *s < 0xf0 ? 3 : *s < 0xf5 ? 4 : 0;
-  for (int i = 1; i < length; i++)
-    if ((s[i] & 0xc0) != 0x80) return 0;
-  int start = *s << 8 | s[1];
-  bool overlong = (*s == 0xe0 && start < 0xe0a0) || (*s == 0xf0 && start < 0xf090);
-  bool not_unicode = (*s == 0xed && start >= 0xeda0) || start >= 0xf490;
-  return overlong || not_unicode ? 0 : length;
-}
-
 static void quote(FILE *file, const char *text) {
   putc('"', file);
   for (const unsigned char *s = (const unsigned char *)text; *s;) {

@@ -71,23 +71,6 @@ static Result *save_outputs(const Session *s, const Options *options) {
   return results;
 }
 
-static Words read_labels(const char *path) {
-  size_t size;
-  char *text = (char *)read_file(path, &size);
-  if (strlen(text) < size) die(EXIT_FAILURE, "%s is not UTF-8 text: save it as UTF-8, not UTF-16", path);
-  if (!strncmp(text, "\xef\xbb\xbf", 3)) text += 3;
-  Words labels = {allocate(size + 1, sizeof *labels.at)};
-  while (text[strspn(text, " \t\r\n")]) {
-    char *end = text + strcspn(text, "\r\n"), *next = end + (strncmp(end, "\r\n", 2) ? *end != 0 : 2);
-    text += strspn(text, " \t");
-    while (end > text && strchr(" \t", end[-1])) end--;
-    *end = 0;
-    labels.at[labels.count++] = text;
-    text = next;
-  }
-  return labels;
-}
-
 typedef struct Class {
   size_t index;
   float score;
@@ -143,7 +126,7 @@ static size_t class_count(const ingot_tensor *tensor, const Words *labels, const
 int command_run(const Options *options) {
   if (options->png && !options->output_dir) die(EXIT_USAGE, "--png needs --output-dir");
   size_t top = options->top ? options->top : options->labels ? 5 : 0;
-  Words labels = options->labels ? read_labels(options->labels) : (Words){0};
+  Words labels = options->labels ? read_lines(options->labels) : (Words){0};
   Session s = session_open(options, false);
   session_run(&s);
   if (options->output_dir) make_folders(options->output_dir);

@@ -136,7 +136,27 @@ def test_top_classes_of_a_batch(cli, tmp_path):
     assert [[(c["index"], c["score"]) for c in row] for row in top] == [[(1, 3), (2, 1)], [(2, 2), (1, -1)]]
 
 
-@pytest.mark.parametrize(("labels", "cause"), [(b"a\nb\n", "2 labels"), ("a\nb\nc".encode("utf-16"), "UTF-16")])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_labels_with_a_byte_order_mark(cli, tmp_path, encoding):
+    (tmp_path / "labels").write_bytes("\ufeff蟻\r\nbée\r\n\ufeff🐈 cat\r\n".encode(encoding))
+    model = tiny.save(tmp_path, tiny.identity("float[3]"))
+    [top] = json.loads(cli("run", model, "--input", "a.npy", "--labels", "labels", "--json").stdout)["top"]
+    assert [entry["label"] for entry in top] == ["bée", "🐈 cat", "蟻"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (b"a\nb\n", "2 labels"),
+        ("a\nb\nc".encode("utf-16-le"), "UTF-16 without"),
+        ("a\r\nbée\r\nc".encode("cp1252"), "not UTF-8 text: line 2 has the byte 0xe9"),
+        ("a\nb\n猫".encode("shift-jis"), "not UTF-8 text: line 3"),
+        ("a\nb\né".encode("utf-8-sig")[:-1], "not UTF-8 text: line 3"),
+        ("a\nb\nc".encode("utf-16")[:-1], "UTF-16, and ends within"),
+        ("a\nb\n🐈".encode("utf-16")[:-2], "UTF-16, and has no valid character at byte 10"),
+        ("a\nb\n".encode("utf-32") + b"\0\0\x11\0", "UTF-32, and has no valid character"),
+    ],
+)
 def test_wrong_labels(cli, tmp_path, labels, cause):
     (tmp_path / "labels").write_bytes(labels)
     model = tiny.save(tmp_path, tiny.identity("float[3]"))
