@@ -40,6 +40,24 @@ typedef struct ingot_operator {
 INGOT_API size_t ingot_operator_attribute(const ingot_operator_call *call, const char *name, double *values,
                                           size_t capacity);
 
+/* Fixes the free sizes of inputs and outputs that have this name, or this denotation. */
+typedef struct ingot_size_override {
+  const char *name;
+  int64_t size;
+  bool by_denotation;
+} ingot_size_override;
+
+/* What takes the place of parts of the file. None of it is used after the load. */
+typedef struct ingot_overrides {
+  const ingot_tensor *initializers; /* host tensors, each for the initialiser of its name, type and shape */
+  size_t initializer_count;
+  const ingot_tensor *data_files; /* host tensors, each with the bytes of the external data at the location `name` */
+  size_t data_file_count;
+  const ingot_size_override *sizes;
+  size_t size_count;
+  uint32_t seed; /* for the random operators that have none; default: from the clock */
+} ingot_overrides;
+
 typedef struct ingot_model_options {
   ingot_precision precision;
   const char *data_dir; /* where external data lies; default: beside the model's file */
@@ -48,6 +66,7 @@ typedef struct ingot_model_options {
   ingot_progress_fn progress; /* also called by a run that has to compile kernels */
   void *progress_user;
   bool plain; /* one kernel for each primitive and no matrix units: slow, and a reference for the fast plan */
+  ingot_overrides overrides;
 } ingot_model_options;
 
 /* With a NULL device the model can be described, unsupported operators included, but not run. */
@@ -100,6 +119,9 @@ typedef struct ingot_model_info {
   const char *producer, *graph_name, *graph_description, *domain, *description;
   int64_t version, opset;
   uint64_t weight_bytes;
+  const char *const *data_files; /* the locations of the external data that was read from the disk */
+  size_t data_file_count;
+  uint64_t fingerprint; /* a hash of the graph, and of the weights that were read */
 } ingot_model_info;
 
 /* The result lives as long as the model. */

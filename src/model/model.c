@@ -62,6 +62,7 @@ static ingot_status load_source(ingot_device *device, OnnxSource source, const i
   model->runtime.progress_user = options->progress_user;
   model->scratch.limit = PLANNING_BYTES;
   source.data_dir = options->data_dir;
+  source.overrides = options->overrides;
   source.operators = options->operators;
   source.operator_count = options->operator_count;
   source.store = device ? store_weight : NULL;

@@ -18,6 +18,7 @@ typedef struct OnnxSource {
   const char *data_dir;            /* for external data; NULL: beside `path`, or none */
   const ingot_operator *operators; /* copied; the kernels must outlive the model */
   size_t operator_count;
+  ingot_overrides overrides;
 
   /* Takes a larger weight, dense and little-endian, and sets `*buffer`, which stays the callee's. With NULL, the model
    * is only described: no weight is read, and unsupported operators are listed in the info and not refused. */

@@ -102,6 +102,7 @@ void *parse_file(Reader *r, const ProtobufCMessageDescriptor *message) {
   Outline o = {r, arena_alloc(&r->scratch, measure.size, 1), 0, measure.size,
                PARSER_BYTES + PARSER_GROWTH * measure.size};
   if (!outline(&o, message, start, start + r->file.size, 0) || o.size != o.capacity) return NULL;
+  r->model->info.fingerprint = hash_bytes(0, o.data, o.size);
   return protobuf_c_message_unpack(message, &(ProtobufCAllocator){parser_alloc, parser_free, &o}, o.size, o.data);
 }
 

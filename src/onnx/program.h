@@ -87,7 +87,7 @@ struct Function {
 struct OnnxModel {
   Arena arena;
   ingot_model_info info;
-  double loaded_at; /* seeds the random operators that have no seed */
+  double seed; /* of the random operators that have none */
   Function main;
   Slots results; /* of the info's outputs, then of its values */
 };

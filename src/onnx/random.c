@@ -10,7 +10,7 @@ static Value mix(Call *c, Value x) {
 
 /* float32 in (0, 1). Each call draws from a stream of its own, also when a loop repeats the node. */
 static Value uniform(Call *c, const Shape *shape) {
-  double seed = attr_float(c, "seed", c->model->loaded_at);
+  double seed = attr_float(c, "seed", c->model->seed);
   uint64_t stream = hash_bytes((uint64_t)count_steps(c, 1), &seed, sizeof seed);
   /* Not a scalar, which would become part of the kernel's text and have every process compile it again. */
   Value halves = graph_constant(c->g, INGOT_UINT32, SHAPE(2), &stream);

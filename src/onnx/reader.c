@@ -58,6 +58,7 @@ static ingot_port read_port(Reader *r, const IngotPb__Port *port) {
   for (int i = 0; i < out.rank; i++) {
     const IngotPb__Dimension *size = tensor->shape->dim[i];
     out.shape[i] = size->has_dim_value ? MAX(size->dim_value, -1) : -1;
+    if (out.shape[i] < 0) out.shape[i] = override_size(r, size);
     if (*size->dim_param) out.dim_names[i] = arena_string(r->arena, size->dim_param);
   }
   return out;
@@ -109,6 +110,7 @@ static void describe(Reader *r, const IngotPb__Model *file) {
       .domain = arena_string(arena, file->domain),
       .description = arena_string(arena, file->doc_string),
       .version = file->model_version,
+      .fingerprint = r->model->info.fingerprint,
   };
 }
 
@@ -139,8 +141,9 @@ static const IngotPb__Model *parse(Reader *r) {
 }
 
 static void read_model(Reader *r) {
+  overrides_check(r);
   const IngotPb__Model *file = parse(r);
-  r->model->loaded_at = clock_seconds();
+  r->model->seed = r->source->overrides.seed ? r->source->overrides.seed : clock_seconds();
   describe(r, file);
   program_read(r, file);
   if (!r->source->store) return;

@@ -23,6 +23,7 @@ typedef struct Reader {
   Table callees; /* by qualified name */
   LIST(ingot_operator_use) uses;
   LIST(PendingWeight) pending;
+  LIST(const char *) data_files;
   int depth;
 } Reader;
 
@@ -46,6 +47,12 @@ void reader_check_type(Reader *r, const char *name, ingot_type type);
 /* A small weight that lies in the file has its contents at once, any other after weights_load. */
 const Weight *weight_declare(Reader *r, IngotPb__Tensor *dense, IngotPb__Sparse *sparse);
 void weights_load(Reader *r);
+
+/* override.c: each gives the caller's replacement, or NULL or -1 if there is none. */
+void overrides_check(Reader *r);
+const void *override_weight(Reader *r, const char *name, const Weight *declared);
+const ingot_tensor *override_data_file(const Reader *r, const char *location);
+int64_t override_size(const Reader *r, const IngotPb__Dimension *size);
 
 /* Fills in the model's main function and its list of operators. The inputs of `file` must be in the info's order. */
 void program_read(Reader *r, const IngotPb__Model *file);

@@ -40,6 +40,20 @@ static const char *data_folder(Reader *r, const char *name) {
   return length ? arena_format(&r->scratch, "%.*s", length, path) : ".";
 }
 
+static Mapping external_file(Reader *r, const char *name, const char *location) {
+  const ingot_tensor *given = override_data_file(r, location);
+  if (given) return (Mapping){given->data, ingot_tensor_bytes(given)};
+  const char *path = external_path(&r->scratch, data_folder(r, name), location);
+  file_unmap(&r->external);
+  arena_check(r->arena, mapping_open(path, &r->external));
+  size_t known = r->data_files.count;
+  while (known && strcmp(r->data_files.at[known - 1], location) != 0) known--;
+  if (!known) *PUSH(r->arena, r->data_files) = arena_string(r->arena, location);
+  r->model->info.data_files = r->data_files.at;
+  r->model->info.data_file_count = r->data_files.count;
+  return r->external;
+}
+
 static const void *external_contents(Reader *r, const IngotPb__Tensor *tensor, size_t size) {
   const char *location = external_entry(tensor, "location", "");
   char *end;
@@ -47,11 +61,9 @@ static const void *external_contents(Reader *r, const IngotPb__Tensor *tensor, s
   uint64_t length = strtoull(external_entry(tensor, "length", "0"), NULL, 10);
   if (!*location || *end || (length && length != size))
     reader_fail(r, "the external data of '%s' has a wrong location, offset or length", tensor->name);
-  const char *path = external_path(&r->scratch, data_folder(r, tensor->name), location);
-  file_unmap(&r->external);
-  arena_check(r->arena, mapping_open(path, &r->external));
-  if (offset <= r->external.size && size <= r->external.size - offset) return r->external.data + offset;
-  const char *format = foreign_format(r->external.data, r->external.size);
+  Mapping file = external_file(r, tensor->name, location);
+  if (offset <= file.size && size <= file.size - offset) return file.data + offset;
+  const char *format = foreign_format(file.data, file.size);
   reader_fail(r, "the external data '%s' ends before the tensor '%s' does: it is %s", location, tensor->name,
               format ? format : "truncated");
 }
@@ -82,6 +94,8 @@ static const void *dense_contents(Reader *r, IngotPb__Tensor *tensor) {
   reader_check_type(r, tensor->name, header.type);
   size_t size = weight_bytes(&header);
   if (!size) return "";
+  const void *given = override_weight(r, tensor->name, &header);
+  if (given) return given;
   if (tensor->data_location == LOCATION_EXTERNAL) return external_contents(r, tensor, size);
   Mapping bytes = parsed_contents(r, tensor);
   if (!bytes.size) bytes = typed_contents(tensor);
@@ -119,6 +133,7 @@ static const void *sparse_contents(Reader *r, const IngotPb__Sparse *sparse, con
 static void keep_contents(Reader *r, Weight *weight, const void *data) {
   size_t size = weight_bytes(weight);
   weight->hash = hash_bytes(0, data, size);
+  r->model->info.fingerprint = hash_number(r->model->info.fingerprint, (int64_t)weight->hash);
   if (size <= ONNX_HOST_WEIGHT_BYTES)
     weight->host = arena_copy(r->arena, data, size);
   else
