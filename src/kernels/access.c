@@ -68,13 +68,13 @@ static int find_run(const Lanes *lanes, int first, int bits, const bool *done, i
   return length;
 }
 
-/* The arguments of a load or store in memory.glsl: an address, and for less than a byte the place of the bits there. */
-static const char *address_text(Emitter *e, const char *base, Index at, int bits, int length) {
-  if (bits < 8) {
-    const char *index = index_text(e, at);
-    const char *address = emit_text(e, "at(%s, %s / %d, 1)", base, index, 8 / bits);
-    return bits * length >= 8 ? address : emit_text(e, "%s, %s %% %d * %d", address, index, 8 / bits, bits);
-  }
+/* A load or store in memory.glsl takes an address, and for less than a byte the place of the bits there. */
+static const char *shift_text(Emitter *e, Index at, int bits, int length) {
+  return bits * length >= 8 ? "" : emit_text(e, ", %s %% %d * %d", index_text(e, at), 8 / bits, bits);
+}
+
+static const char *address_text(Emitter *e, const char *base, Index at, int bits) {
+  if (bits < 8) return emit_text(e, "at(%s, %s / %d, 1)", base, index_text(e, at), 8 / bits);
   const char *start = emit_let(e, "Address", "at(%s, %s, %d)", base, index_text(e, (Index){at.terms}), bits / 8);
   if (!at.constant) return start;
   return emit_text(
@@ -96,14 +96,23 @@ static Reg component(Emitter *e, const char *vector, int span, ingot_type format
   return reg;
 }
 
+/* A software device loads from the operand's start instead of branching. SwiftShader searches a loop's body along every
+ * path, so each branch there doubles the time and the memory that compiling takes. */
+static const char *load_if(Emitter *e, const char *base, Index at, Guard guard, int bits, int length) {
+  int span = bits * length;
+  const char *type = vector_type(span), *address = address_text(e, base, at, bits),
+             *shift = shift_text(e, at, bits, length);
+  if (!guard) return emit_let(e, type, "load%d(%s%s)", span, address, shift);
+  if (!e->target->scalar) return emit_let(e, type, "%s ? load%d(%s%s) : %s(0)", guard, span, address, shift, type);
+  return emit_let(e, type, "load%d(either(%s, %s, %s)%s) & (0u - uint(%s))", span, guard, address, base, shift, guard);
+}
+
 static const char *load_vector(Emitter *e, const char *base, Index at, Guard guard, int bits, int length) {
   int span = bits * length;
   const char *type = vector_type(span);
   const char *early = e->early.phase ? emit_text(e, "early%d[item]", e->early.next++) : NULL;
   if (e->early.phase == EARLY_USE) return early;
-  const char *address = address_text(e, base, at, bits, length);
-  const char *vector = guard ? emit_let(e, type, "%s ? load%d(%s) : %s(0)", guard, span, address, type)
-                             : emit_let(e, type, "load%d(%s)", span, address);
+  const char *vector = load_if(e, base, at, guard, bits, length);
   if (!early) return vector;
   text_format(&e->kernel->globals, "%s early%d[ITEMS];\n", type, e->early.next - 1);
   emit_line(e, "  %s = %s;", early, vector);
@@ -205,8 +214,8 @@ void emit_store(Emitter *e, Node *node, const Lanes *wanted, const Reg *values) 
     }
     Guard guard = lanes->guard[first];
     if (format != node->type) watch(e, stored, length, guard);
-    const char *address = address_text(e, base, lanes->index[first], bits, length);
-    emit_line(e, "  if (%s) store%d(%s, %s);", guard ? guard : "true", length * bits, address,
-              pack(e, format, stored, length));
+    const char *address = address_text(e, base, lanes->index[first], bits);
+    emit_line(e, "  if (%s) store%d(%s%s, %s);", guard ? guard : "true", length * bits, address,
+              shift_text(e, lanes->index[first], bits, length), pack(e, format, stored, length));
   }
 }

@@ -87,6 +87,8 @@ Address at(Address base, int index, int size) {
 int byte_in_word(Address a) { return int(a.x) & 3; }
 #endif
 
+Address either(bool first, Address a, Address b) { return first ? a : b; }
+
 #define ACCESS(bits, Type, Stored)                                                                                     \
   layout(buffer_reference, buffer_reference_align = bits / 8) restrict readonly buffer In##bits { Stored v; };         \
   layout(buffer_reference, buffer_reference_align = bits / 8) restrict writeonly buffer Out##bits { Stored v; };       \
