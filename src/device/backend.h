@@ -4,8 +4,7 @@
 #define INGOT_DEVICE_BACKEND_H
 
 #include "base/memory.h"
-
-#include <ingot/device.h>
+#include "device/command.h"
 
 enum { MAX_BINDINGS = 32, MAX_CONSTANT_BYTES = 256 };
 
@@ -39,6 +38,7 @@ typedef struct Adapter {
   bool varies_subgroups;  /* their size cannot be pinned, but is `subgroup_size` before SPIR-V 1.6 */
   uint32_t max_subgroups; /* in a workgroup with full subgroups; zero for no limit */
   bool offsets_groups;
+  bool has_readback; /* blocks can be in MEMORY_READBACK */
   uint32_t max_uniform_bytes;
   uint32_t max_bindings[INGOT_PARAMETER_TEXTURE + 1]; /* of each kind in one kernel */
 } Adapter;
@@ -49,7 +49,7 @@ typedef struct Block {
   ingot_memory memory;
   void *handle;     /* the back end sets this and the rest */
   uint64_t address; /* a multiple of the device's `binding_alignment` */
-  char *data;       /* coherent; set for host memory, and for all memory where it is unified */
+  char *data;       /* set for host memory, and for all memory where it is unified */
 } Block;
 
 typedef struct Program {
@@ -99,6 +99,10 @@ struct Backend {
 
   ingot_status (*block_create)(Gpu *gpu, Block *block);
   void (*block_destroy)(Gpu *gpu, Block *block);
+  /* For a block in MEMORY_READBACK; all others are coherent. */
+  ingot_status (*block_invalidate)(Gpu *gpu, const Block *block, size_t offset, size_t size);
+  /* May be NULL. The bytes that the process can still take before the system pages or refuses, or UINT64_MAX. */
+  uint64_t (*memory_left)(Gpu *gpu, ingot_memory memory);
 
   ingot_status (*texture_create)(Gpu *gpu, const ingot_image_info *info, Texture **texture);
   void (*texture_destroy)(Gpu *gpu, Texture *texture);

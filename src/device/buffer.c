@@ -41,6 +41,11 @@ uint64_t ingot_buffer_address(const ingot_buffer *buffer) {
 }
 void *ingot_buffer_data(const ingot_buffer *buffer) { return buffer ? host_address(buffer, 0) : NULL; }
 
+ingot_status buffer_invalidate(ingot_buffer *buffer, size_t offset, size_t size) {
+  if (buffer->block->memory != MEMORY_READBACK || !size) return INGOT_OK;
+  return BACKEND(buffer->object.device, block_invalidate, buffer->block, buffer->offset + offset, size);
+}
+
 ingot_status buffer_check_range(const ingot_buffer *buffer, size_t offset, size_t size, const char *role) {
   if (!buffer) return fail(INGOT_ERROR_ARGUMENT, "%s is NULL", role);
   if (offset <= buffer->size && size <= buffer->size - offset) return INGOT_OK;
@@ -93,6 +98,7 @@ static ingot_status download_through(ingot_stream *stream, ingot_buffer *staging
     if (!done) continue;
     size_t arrived = done - PIECE_BYTES;
     TRY(queue_wait(stream->device, previous, INFINITY));
+    TRY(buffer_invalidate(staging, arrived & PIECE_BYTES, MIN(size - arrived, PIECE_BYTES)));
     memcpy(data + arrived, host_address(staging, arrived & PIECE_BYTES), MIN(size - arrived, PIECE_BYTES));
   }
   return ingot_stream_synchronize(stream);
@@ -111,7 +117,7 @@ ingot_status ingot_download(ingot_stream *stream, void *data, ingot_buffer *from
     return INGOT_OK;
   }
   ingot_buffer *staging;
-  TRY(pool_take(stream->device, MIN(size, (size_t)2 * PIECE_BYTES), 0, INGOT_MEMORY_HOST, &staging));
+  TRY(pool_take(stream->device, MIN(size, (size_t)2 * PIECE_BYTES), 0, MEMORY_READBACK, &staging));
   ingot_status status = download_through(stream, staging, data, from, offset, size);
   ingot_buffer_release(staging);
   return status;

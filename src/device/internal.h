@@ -67,14 +67,13 @@ struct Shard {
 
 typedef struct Pool {
   Mutex lock;
-  ingot_buffer *free[2]; /* by ingot_memory */
+  ingot_buffer *free[MEMORY_READBACK + 1]; /* by ingot_memory */
   Shard shards[SHARDS];
 } Pool;
 
 void pool_open(Pool *pool);
 void pool_close(Pool *pool);
 Shard *pool_shard(ingot_device *device);
-ingot_status pool_take(ingot_device *device, size_t size, size_t alignment, ingot_memory memory, ingot_buffer **buffer);
 void pool_trim(ingot_device *device);
 
 /* Adds the size that was needed to the driver's message. */

@@ -6,7 +6,8 @@
 enum { GRAIN = 256, BUCKET_DEPTH = 32, LARGE_GRAIN = 2 << 20 };
 
 /* Pinning host memory is slow, so it comes in smaller chunks. */
-static const size_t chunk_bytes[] = {[INGOT_MEMORY_DEVICE] = 32 << 20, [INGOT_MEMORY_HOST] = 16 << 20};
+static const size_t chunk_bytes[] = {
+    [INGOT_MEMORY_DEVICE] = 32 << 20, [INGOT_MEMORY_HOST] = 16 << 20, [MEMORY_READBACK] = 16 << 20};
 
 static size_t align_up(size_t size, size_t alignment) { return (size + alignment - 1) & ~(alignment - 1); }
 
@@ -138,6 +139,7 @@ void pool_trim(ingot_device *device) {
   empty_shards(device);
   destroy_empty_chunks(device, INGOT_MEMORY_DEVICE);
   destroy_empty_chunks(device, INGOT_MEMORY_HOST);
+  destroy_empty_chunks(device, MEMORY_READBACK);
 }
 
 static ingot_status take_new_chunk(ingot_device *device, size_t length, size_t chunk, ingot_memory memory,
@@ -166,7 +168,7 @@ static ingot_status take_new_chunk(ingot_device *device, size_t length, size_t c
 
 void explain_shortage(ingot_device *device, ingot_memory memory, size_t bytes) {
   error_set("out of %s memory: %zu bytes needed, with %llu already taken (%s)",
-            memory == INGOT_MEMORY_HOST ? "pinned host" : "device", bytes,
+            memory == INGOT_MEMORY_DEVICE ? "device" : "pinned host", bytes,
             (unsigned long long)device->totals.bytes_reserved, ingot_last_error());
 }
 
@@ -177,8 +179,10 @@ static ingot_status take_span(ingot_device *device, size_t length, ingot_memory 
   if ((*span = take_best_fit(&device->pool, length, memory))) return INGOT_OK;
   destroy_empty_chunks(device, memory);
   size_t chunk = MAX(align_up(length, LARGE_GRAIN), chunk_bytes[memory]);
-  ingot_status status =
-      take_new_chunk(device, length, chunk <= device->adapter.info.max_buffer_bytes ? chunk : length, memory, span);
+  if (chunk > device->adapter.info.max_buffer_bytes) chunk = length;
+  /* Beyond its budget a driver may still give memory, but pages other memory out for it. */
+  bool tight = device->adapter.backend->memory_left && chunk > BACKEND(device, memory_left, memory);
+  ingot_status status = tight ? INGOT_ERROR_MEMORY : take_new_chunk(device, length, chunk, memory, span);
   if (status != INGOT_ERROR_MEMORY) return status;
   /* The last resort: all that running work holds, and not a byte to spare. */
   queue_drain(device);
@@ -216,6 +220,7 @@ ingot_status pool_take(ingot_device *device, size_t size, size_t alignment, ingo
                        ingot_buffer **buffer) {
   uint64_t limit = device->adapter.info.max_buffer_bytes;
   alignment = MAX(alignment, GRAIN);
+  if (memory == MEMORY_READBACK && !device->adapter.has_readback) memory = INGOT_MEMORY_HOST;
   if (size > limit || alignment - GRAIN > limit - size)
     return fail(INGOT_ERROR_MEMORY, "a buffer of %zu bytes, aligned to %zu, is needed; the device's largest is %llu",
                 size, alignment, (unsigned long long)limit);

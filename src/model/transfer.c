@@ -160,7 +160,7 @@ void run_bind_outputs(Run *run, const Result *results) {
     run->started_outputs = i + 1;
     total += shape_output(run, i, &results[i]);
   }
-  arena_check(run->arena, runtime_reserve(&model->runtime, &model->staged_outputs, total, INGOT_MEMORY_HOST));
+  arena_check(run->arena, runtime_reserve(&model->runtime, &model->staged_outputs, total, MEMORY_READBACK));
   for (size_t i = 0; i < run->output_count; i++)
     for (size_t j = 0; j < results[i].count; j++) {
       ingot_tensor *piece = TENSOR_PIECE(&run->outputs[i], j);
@@ -184,10 +184,10 @@ static void deliver_to_host(Run *run, ingot_tensor *output, Binding from, int64_
     output->owned = true;
     prefer_large_pages(output->data, from.size);
   }
-  unsigned char *staged = (unsigned char *)host_address(from);
+  arena_check(run->arena, buffer_invalidate(from.buffer, from.offset, from.size));
+  copy_host(output->data, host_address(from), from.size);
   int last_bits = (int)(count * ingot_type_bits(output->type) % 8);
-  if (last_bits) staged[from.size - 1] &= (unsigned char)((1 << last_bits) - 1);
-  copy_host(output->data, staged, from.size);
+  if (last_bits) ((unsigned char *)output->data)[from.size - 1] &= (unsigned char)((1 << last_bits) - 1);
 }
 
 void run_deliver_outputs(Run *run, const Result *results) {

@@ -30,7 +30,7 @@ ingot_status runtime_reserve(Runtime *runtime, ingot_buffer **buffer, size_t siz
   *buffer = NULL;
   /* A buffer that has had to grow will grow again, and each new address costs every plan a recording. */
   size_t roomy = MIN(had + had / 2, ingot_device_describe(runtime->device)->max_buffer_bytes);
-  return ingot_buffer_create(runtime->device, &(ingot_buffer_desc){MAX(MAX(size, roomy), 1), memory}, buffer);
+  return pool_take(runtime->device, MAX(MAX(size, roomy), 1), 0, memory, buffer);
 }
 
 Constant *constant_acquire(Runtime *runtime, Arena *arena, uint64_t key) {

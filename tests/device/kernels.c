@@ -170,6 +170,14 @@ DEFINE_TEST(full_subgroups_have_the_devices_size) {
   float size = 0;
   run_on(kernel, &size, sizeof size);
   assert_true(size == (float)info->subgroup_size);
+  for (desc.subgroup_size = info->least_subgroup_size; desc.subgroup_size <= info->most_subgroup_size;
+       desc.subgroup_size *= 2) {
+    OK(ingot_kernel_create(device, &desc, &kernel));
+    run_on(kernel, &size, sizeof size);
+    assert_true(size == (float)desc.subgroup_size);
+  }
+  FAILS(ingot_kernel_create(device, &desc, &kernel), INGOT_ERROR_UNSUPPORTED, "it needs subgroups of");
+  desc.subgroup_size = 0;
   desc.constants = &(ingot_constant){0, info->subgroup_size + 1};
   desc.constant_count = 1;
   REFUSED(ingot_kernel_create(device, &desc, &kernel), "multiple of");

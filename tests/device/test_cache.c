@@ -190,15 +190,31 @@ DEFINE_TEST(concurrent_and_killed_writers_leave_whole_entries) {
   cache_close(&cache);
 }
 
+DEFINE_TEST(a_device_is_timed_once_and_its_architecture_never_varies) {
+  char own[] = "timed-XXXXXX";
+  assert_non_null(mkdtemp(own));
+  ingot_device *opened[3];
+  const ingot_device_info *info[LENGTH(opened)];
+  for (size_t i = 0; i < LENGTH(opened); i++) {
+    if (i == 2) remove_folder(own);
+    OK(ingot_device_open(&(ingot_device_options){.cache_dir = own}, &opened[i]));
+    info[i] = ingot_device_describe(opened[i]);
+  }
+  assert_true(info[0]->second.float32 > 1e7 && info[0]->second.bytes > 1e7 && info[0]->second.barrier < 1);
+  assert_memory_equal(&info[0]->second, &info[1]->second, sizeof(ingot_rates));
+  assert_memory_equal(&info[0]->architecture, &info[2]->architecture, sizeof(ingot_architecture));
+  for (size_t i = 0; i < LENGTH(opened); i++) ingot_device_release(opened[i]);
+  remove_folder(own);
+}
+
 int main(void) {
-  const struct CMUnitTest cache[] = {
-      CACHE_TEST(concurrent_and_killed_writers_leave_whole_entries),
-      CACHE_TEST(damaged_entries_are_made_again),
-      CACHE_TEST(a_read_only_cache_is_still_read),
-      CACHE_TEST(a_file_in_place_of_the_folder_does_no_harm),
-      CACHE_TEST(a_full_disk_is_left_without_fragments),
-      CACHE_TEST(the_folder_is_private_or_not_used),
-      CACHE_TEST(the_oldest_entries_go_when_the_cache_is_too_large),
-  };
+  const struct CMUnitTest cache[] = {CACHE_TEST(concurrent_and_killed_writers_leave_whole_entries),
+                                     CACHE_TEST(damaged_entries_are_made_again),
+                                     CACHE_TEST(a_read_only_cache_is_still_read),
+                                     CACHE_TEST(a_file_in_place_of_the_folder_does_no_harm),
+                                     CACHE_TEST(a_full_disk_is_left_without_fragments),
+                                     CACHE_TEST(the_folder_is_private_or_not_used),
+                                     CACHE_TEST(the_oldest_entries_go_when_the_cache_is_too_large),
+                                     cmocka_unit_test(a_device_is_timed_once_and_its_architecture_never_varies)};
   return cmocka_run_group_tests(cache, NULL, NULL);
 }

@@ -173,6 +173,26 @@ DEFINE_TEST(a_path_with_a_wrong_answer_is_switched_off_and_stays_off) {
   remove_folder(folder);
 }
 
+DEFINE_TEST(a_check_that_loses_the_device_is_not_repeated) {
+  char folder[] = "fatal-XXXXXX";
+  assert_non_null(mkdtemp(folder));
+  const ingot_device_info *list;
+  size_t count;
+  OK(ingot_device_list(&list, &count));
+  if (!(list->features & INGOT_FEATURE_FLOAT16)) skip();
+  for (int faulty = 1; faulty >= 0; faulty--) {
+    ingot_device *opened;
+    fault_arm(FAULT_DEVICE_LOST, faulty, false);
+    OK(ingot_device_open(&(ingot_device_options){"0", folder}, &opened));
+    assert_int_equal(fault_disarm(), faulty);
+    uint32_t features = ingot_device_describe(opened)->features;
+    assert_false(features & INGOT_FEATURE_FLOAT16);
+    assert_int_equal(features & INGOT_FEATURE_SUBGROUPS, list->features & INGOT_FEATURE_SUBGROUPS);
+    ingot_device_release(opened);
+  }
+  remove_folder(folder);
+}
+
 int main(int argc, char **argv) {
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   const struct CMUnitTest faults[] = {
@@ -184,6 +204,7 @@ int main(int argc, char **argv) {
       TEST(a_shortage_gives_the_size_and_the_failed_call),
       TEST(work_that_was_dropped_is_reported_by_the_next_wait),
       cmocka_unit_test(a_path_with_a_wrong_answer_is_switched_off_and_stays_off),
+      cmocka_unit_test(a_check_that_loses_the_device_is_not_repeated),
   };
   return cmocka_run_group_tests(faults, NULL, NULL);
 }

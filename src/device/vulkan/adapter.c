@@ -56,6 +56,7 @@ static void query(Survey *s, Physical *p) {
   if (offers(s, "VK_AMD_shader_core_properties2")) CHAIN(s->all, s->amd, SHADER_CORE_PROPERTIES_2_AMD);
   if (offers(s, "VK_ARM_shader_core_builtins")) CHAIN(s->all, s->arm, SHADER_CORE_BUILTINS_PROPERTIES_ARM);
   enable(s, p, "VK_KHR_portability_subset");
+  p->has_budget = enable(s, p, "VK_EXT_memory_budget");
   if (is_13 || enable(s, p, "VK_EXT_subgroup_size_control")) {
     CHAIN(s->all, s->size_control, SUBGROUP_SIZE_CONTROL_PROPERTIES);
     CHAIN(p->features, p->size_control, SUBGROUP_SIZE_CONTROL_FEATURES);
@@ -259,6 +260,8 @@ static void describe_limits(const Survey *survey, const Physical *physical, Adap
   if (survey->maintenance4.maxBufferSize) largest = MIN(largest, survey->maintenance4.maxBufferSize);
   info->max_buffer_bytes = largest - BLOCK_MARGIN;
   info->unified_memory = info->kind != INGOT_DEVICE_DISCRETE && memory_type(physical, ~0u, MEMORY_UNIFIED) >= 0;
+  adapter->has_readback =
+      memory_type(physical, ~0u, MEMORY_CACHED) < 0 && memory_type(physical, ~0u, MEMORY_INCOHERENT) >= 0;
   adapter->max_uniform_bytes = limits->maxUniformBufferRange;
   adapter->max_bindings[INGOT_PARAMETER_BUFFER] = limits->maxPerStageDescriptorStorageBuffers;
   adapter->max_bindings[INGOT_PARAMETER_UNIFORM] = limits->maxPerStageDescriptorUniformBuffers;

@@ -2,10 +2,14 @@
 #include "device/vulkan/vulkan.h"
 
 /* `choices` are flags in order of preference; Vulkan promises a type for the last. */
+static int choose_type(const Gpu *gpu, uint32_t allowed, const VkMemoryPropertyFlags choices[2]) {
+  int type = memory_type(gpu->physical, allowed, choices[0]);
+  return type < 0 ? memory_type(gpu->physical, allowed, choices[1]) : type;
+}
+
 static ingot_status allocate(Gpu *gpu, VkMemoryRequirements needs, const VkMemoryPropertyFlags choices[2],
                              const void *next, VkDeviceMemory *memory) {
-  int type = memory_type(gpu->physical, needs.memoryTypeBits, choices[0]);
-  if (type < 0) type = memory_type(gpu->physical, needs.memoryTypeBits, choices[1]);
+  int type = choose_type(gpu, needs.memoryTypeBits, choices);
   if (type < 0) return fail(INGOT_ERROR_DRIVER, "the driver offers no suitable type of memory");
   const VkPhysicalDeviceMemoryProperties *properties = &gpu->physical->memory;
   if (needs.size > properties->memoryHeaps[properties->memoryTypes[type].heapIndex].size)
@@ -16,12 +20,26 @@ static ingot_status allocate(Gpu *gpu, VkMemoryRequirements needs, const VkMemor
 
 static const VkMemoryPropertyFlags device_local[2] = {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
 
-static ingot_status fill_block(Gpu *gpu, Block *block, Allocation *allocation) {
+static const VkMemoryPropertyFlags *choices_for(const Gpu *gpu, ingot_memory memory) {
   static const VkMemoryPropertyFlags host[] = {MEMORY_CACHED, MEMORY_MAPPED},
-                                     unified[] = {MEMORY_UNIFIED, MEMORY_MAPPED};
-  const VkMemoryPropertyFlags *choices = block->memory == INGOT_MEMORY_HOST  ? host
-                                         : gpu->adapter->info.unified_memory ? unified
-                                                                             : device_local;
+                                     unified[] = {MEMORY_UNIFIED, MEMORY_MAPPED},
+                                     readback[] = {MEMORY_INCOHERENT, MEMORY_MAPPED};
+  if (memory != INGOT_MEMORY_DEVICE) return memory == INGOT_MEMORY_HOST ? host : readback;
+  return gpu->adapter->info.unified_memory ? unified : device_local;
+}
+
+uint64_t vulkan_memory_left(Gpu *gpu, ingot_memory memory) {
+  int type = choose_type(gpu, ~0u, choices_for(gpu, memory));
+  if (!gpu->physical->has_budget || type < 0) return UINT64_MAX;
+  VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {TYPE(PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT)};
+  VkPhysicalDeviceMemoryProperties2 properties = {TYPE(PHYSICAL_DEVICE_MEMORY_PROPERTIES_2), &budget};
+  vk.GetPhysicalDeviceMemoryProperties2(gpu->physical->handle, &properties);
+  uint32_t heap = gpu->physical->memory.memoryTypes[type].heapIndex;
+  return budget.heapBudget[heap] - MIN(budget.heapUsage[heap], budget.heapBudget[heap]);
+}
+
+static ingot_status fill_block(Gpu *gpu, Block *block, Allocation *allocation) {
+  const VkMemoryPropertyFlags *choices = choices_for(gpu, block->memory);
   VkBufferCreateInfo buffer = {TYPE(BUFFER_CREATE_INFO), .size = block->size,
                                .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
                                         VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
@@ -52,6 +70,14 @@ void vulkan_block_destroy(Gpu *gpu, Block *block) {
   vk.DestroyBuffer(gpu->device, allocation->buffer, NULL);
   vk.FreeMemory(gpu->device, allocation->memory, NULL);
   free(allocation);
+}
+
+ingot_status vulkan_block_invalidate(Gpu *gpu, const Block *block, size_t offset, size_t size) {
+  enum { ATOM = 256 }; /* the largest nonCoherentAtomSize that Vulkan allows */
+  VkDeviceSize start = offset / ATOM * ATOM, end = (offset + size + ATOM - 1) / ATOM * ATOM;
+  VkMappedMemoryRange range = {TYPE(MAPPED_MEMORY_RANGE), .memory = ((Allocation *)block->handle)->memory,
+                               .offset = start, .size = end <= block->size ? end - start : VK_WHOLE_SIZE};
+  return CALL(InvalidateMappedMemoryRanges, gpu->device, 1, &range);
 }
 
 static ingot_status fill_texture(Gpu *gpu, const ingot_image_info *info, Texture *texture) {

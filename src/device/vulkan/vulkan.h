@@ -28,7 +28,8 @@
   X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetImageMemoryRequirements) X(GetPhysicalDeviceFeatures2)         \
   X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2)                  \
   X(GetPhysicalDeviceQueueFamilyProperties) X(GetPipelineCacheData) X(GetQueryPoolResults) X(GetSemaphoreCounterValue) \
-  X(MapMemory) X(QueueSubmit) X(ResetCommandPool) X(ResetDescriptorPool) X(UpdateDescriptorSets) X(WaitSemaphores)
+  X(MapMemory) X(QueueSubmit) X(ResetCommandPool) X(ResetDescriptorPool) X(UpdateDescriptorSets) X(WaitSemaphores)    \
+  X(GetPhysicalDeviceMemoryProperties2) X(InvalidateMappedMemoryRanges)
 /* Those of extensions, which are called only where they are enabled. */
 #define OPTIONAL_FUNCTIONS(X) X(GetPipelineExecutablePropertiesKHR) X(GetPipelineExecutableStatisticsKHR)
 /* clang-format on */
@@ -87,7 +88,7 @@ typedef struct Physical {
   VkPhysicalDeviceMemoryProperties memory;
   uint32_t driver_version, queue_family, timestamp_bits;
   double timestamp_period;
-  bool pins_subgroups;
+  bool pins_subgroups, has_budget;
 } Physical;
 
 ingot_status vulkan_discover(Adapter *adapters, size_t capacity, size_t *count);
@@ -98,6 +99,7 @@ int memory_type(const Physical *physical, uint32_t allowed, VkMemoryPropertyFlag
 enum {
   MEMORY_MAPPED = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
   MEMORY_CACHED = MEMORY_MAPPED | VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
+  MEMORY_INCOHERENT = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
   MEMORY_UNIFIED = MEMORY_CACHED | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
 };
 
@@ -156,6 +158,8 @@ static inline VkImageSubresourceRange all_slices(const Texture *texture) {
 
 ingot_status vulkan_block_create(Gpu *gpu, Block *block);
 void vulkan_block_destroy(Gpu *gpu, Block *block);
+ingot_status vulkan_block_invalidate(Gpu *gpu, const Block *block, size_t offset, size_t size);
+uint64_t vulkan_memory_left(Gpu *gpu, ingot_memory memory);
 ingot_status vulkan_texture_create(Gpu *gpu, const ingot_image_info *info, Texture **texture);
 void vulkan_texture_destroy(Gpu *gpu, Texture *texture);
 ingot_status vulkan_stamps_create(Gpu *gpu, uint32_t count, Stamps **stamps);
