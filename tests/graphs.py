@@ -13,12 +13,12 @@ TOLERANCE = {"model": 1e-4, "fp16": 2e-2}
 class Graph:
     """`g.Relu(x)` adds a node and gives its result's name. Arrays and numbers among the inputs become initialisers."""
 
-    def __init__(self, seed=0):
-        self.random = np.random.default_rng(seed)
+    def __init__(self, seed=0, dtype=np.float32):
+        self.random, self.dtype = np.random.default_rng(seed), dtype
         self.nodes, self.initializers, self.feed = [], [], {}
 
     def values(self, *shape, scale=1.0):
-        return (self.random.standard_normal(shape) * scale).astype(np.float32)
+        return (self.random.standard_normal(shape) * scale).astype(self.dtype)
 
     def input(self, *shape, value=None):
         name = f"x{len(self.feed)}"
@@ -28,7 +28,7 @@ class Graph:
     def _name(self, operand):
         if isinstance(operand, str):
             return operand
-        array = np.asarray(operand, np.float32 if isinstance(operand, float) else None)
+        array = np.asarray(operand, self.dtype if isinstance(operand, float) else None)
         self.initializers.append(numpy_helper.from_array(array, f"w{len(self.initializers)}"))
         return self.initializers[-1].name
 

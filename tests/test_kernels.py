@@ -1,10 +1,13 @@
-"""Each kernel template at odd sizes, with and without matrix units, and with sizes baked in or passed as arguments."""
+"""Each kernel template at odd sizes, with and without matrix units, and with sizes baked in or passed as arguments.
+
+Each element of a result is held to the bound that follows from the roundings behind it."""
 
 import os
 
 import numpy as np
 import pytest
 
+import bounds
 import ingot
 from graphs import Graph
 
@@ -38,6 +41,9 @@ def check(request, monkeypatch, devices):
 
     def run(g, *outputs, kernel=None, suits_planes=True):
         session = g.check(*outputs, free=free, precision=precision, device=device)
+        exact = bounds.evaluate(g, bounds.FP16 if precision == "fp16" else bounds.FP32)
+        for name, result in zip(outputs, session.run(None, g.feed), strict=True):
+            bounds.assert_within(result, exact[name])
         assert session.statistics().precision == precision
         if kernel:
             used = (EMULATED or NEEDS[form] in device.info.features) and (suits_planes or form != "planes")
@@ -164,7 +170,7 @@ def test_group_normalisation_as_pytorch_exports_it(check, shape, groups):
     x = g.Add(g.conv(g.input(*shape), channels, channels, 1, 1), 8.0)
     y = g.InstanceNormalization(g.Reshape(x, [0, groups, -1]), g.values(groups), g.values(groups))
     y = g.Mul(g.Reshape(y, g.Shape(x)), g.values(channels, 1, 1))
-    check(g, y, g.ReduceMin(x, keepdims=0))
+    check(g, y, g.ReduceMin(x))
 
 
 @pytest.mark.parametrize("shape, axes", [((5, 768), [1]), ((3, 7, 33), [2]), ((2, 50, 24), [1]), ((3, 70001), [1])])

@@ -109,7 +109,7 @@ def test_a_growing_input_is_planned_ahead():
 @pytest.mark.parametrize("schedule", [0, 1])
 def test_an_overflow_of_fp16_falls_back_for_good(place, schedule, caplog, monkeypatch):
     monkeypatch.setenv("INGOT_SCHEDULE", str(schedule))
-    scales = {"activation": (3e3, 3e3), "weight": (1e-6, 1e6), "input": (1e6, 1e-6)}[place]
+    scales = {"activation": (3e3, 3e3), "weight": (1e-3, 1e6), "input": (1e6, 1e-3)}[place]
     g = Graph()
     wide = g.MatMul(g.input(value=g.values(16, 16, scale=scales[0])), g.values(16, 16, scale=scales[1]))
     y = g.MatMul(wide, g.values(16, 16, scale=1e-3))

@@ -1,4 +1,4 @@
-"""Seeded random graphs against ONNX Runtime, for fusion, views and the reuse of memory. $GRAPHS sets how many."""
+"""Seeded random graphs, for fusion, views, rounding and the reuse of memory. $GRAPHS sets how many."""
 
 import math
 import os
@@ -8,6 +8,8 @@ import subprocess
 import numpy as np
 import pytest
 
+import bounds
+import ingot
 from graphs import Graph
 
 SEEDS = range(int(os.environ.get("GRAPHS", "48")))
@@ -132,10 +134,10 @@ class Grower:
         group, out = self.random.choice([(1, self.size() or 1), (shape[1], shape[1])])
         return self.g.conv(x, shape[1], out, *[size] * spatial, group=group, **options), [shape[0], out, *rest]
 
-    def grow(self):
+    def grow(self, count=14):
         steps = [self.unary, self.binary, self.binary, self.transpose, self.reshape, self.slice, self.concat, self.pad]
         steps += [self.expand, self.gather, self.reduce, self.softmax, self.matmul, self.attention, self.window]
-        while len(self.values) < 14:
+        while len(self.values) < count:
             x, shape = self.random.choice(self.values[-3:])
             if math.prod(shape) > 100_000:
                 x, shape = self.values[0]
@@ -148,6 +150,61 @@ class Grower:
 def test_agrees_with_onnx_runtime(seed):
     g, outputs = Grower(seed).grow()
     g.check(*outputs, free=seed % 3 == 1, precision="fp16" if seed % 5 == 2 else "model")
+
+
+class Hostile(Grower):
+    """Its operands lie among NaN that must not be read. Rows may be long, and a product's terms far apart in size."""
+
+    def __init__(self, seed, dtype, long_rows, spread):
+        self.g, self.random, self.spread = Graph(seed, dtype), random.Random(seed), spread
+        self.sizes = [1, 3, 8, 9, 12, 16, 16, 24, 33]
+        shape = [self.size() for _ in range(self.random.randint(2, 3))]
+        if long_rows:
+            shape = [self.random.randint(1, 2), self.random.randint(33_000, 50_000)]
+        self.values = [(self.among_nan(shape), shape)]
+
+    def among_nan(self, shape):
+        values, axis = self.g.values(*shape), self.axis(shape)
+        if self.random.random() < 0.5:
+            hidden = self.g.random.random(shape) < 0.2
+            return self.g.Where(self.g.input(value=hidden), 0.5, self.g.input(value=np.where(hidden, np.nan, values)))
+        padded = np.pad(values, [(i == axis, 3 * (i == axis)) for i in range(len(shape))], constant_values=np.nan)
+        return self.g.Slice(self.g.input(value=padded), [1], [1 + shape[axis]], [axis])
+
+    def partner(self, shape):
+        return self.among_nan(shape) if self.random.random() < 0.3 else super().partner(shape)
+
+    def matmul(self, x, shape):
+        if not self.spread or len(shape) < 2:
+            return super().matmul(x, shape)
+        k, n = shape[-1], self.size()
+        scales = np.float32(10.0 ** self.g.random.choice([-8, 0, 4], k))
+        return self.g.MatMul(self.g.Mul(x, scales), self.g.values(k, n, scale=k**-0.5) / scales[:, None]), [
+            *shape[:-1],
+            n,
+        ]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_gpus_kernels_stay_within_their_roundings(seed, monkeypatch):
+    """Each of the three precisions meets each of the other choices in turn."""
+    monkeypatch.setenv("INGOT_SCHEDULE", str(seed + 1))
+    dtype, precision = [(np.float32, "model"), (np.float32, "fp16"), (np.float16, "model")][seed % 3]
+    grower = Hostile(seed, dtype, long_rows=seed % 8 == 7, spread=seed % 6 == 0)
+    g, outputs = grower.grow(9)
+    exact = bounds.evaluate(g, bounds.FP16 if seed % 3 else bounds.FP32)
+    shown, (hidden, _) = grower.random.choice(outputs), grower.random.choice(grower.values)
+    discrete = g.ArgMax(shown, axis=-1), g.Equal(shown, g.ReduceMax(shown, [-1])), g.ArgMin(hidden, axis=-1)
+    session = ingot.InferenceSession(g.model(*outputs, *discrete, free=seed % 4 > 1), precision=precision)
+    *results, best, peaks, least = session.run(None, g.feed)
+
+    for name, result in zip(outputs, results, strict=True):
+        bounds.assert_within(result, exact[name])
+    y = results[outputs.index(shown)]
+    np.testing.assert_array_equal(best, y.argmax(-1, keepdims=True))
+    np.testing.assert_array_equal(peaks, y == y.max(-1, keepdims=True))
+    value, error = exact[hidden]
+    assert (np.take_along_axis(value - error, least, -1) <= (value + error).min(-1, keepdims=True)).all()
 
 
 def test_barriers_separate_all_conflicts(build, tmp_path):

@@ -28,6 +28,7 @@ void error_set_list(const char *format, va_list args);
 void log_message(ingot_log_level level, const char *format, ...) PRINTF_LIKE(2);
 
 static inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a < 0 ? -a : a; }
 static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
 #endif

@@ -165,7 +165,7 @@ Value graph_attention(Graph *g, Value p, Value v) {
   node.u.attention.d = qk->k;
   node.u.attention.v = width;
   node.u.attention.batch_rank = batch_rank;
-  node.u.attention.nan_to_zero = guarded;
+  node.u.attention.zero_rows = guarded ? ZERO_NAN_ROWS : softmax->zero_rows;
   Tensor *result = tensor_over(g, &node, &shape, layout);
   for (int i = 0; i < rank; i++) node.u.attention.stride[i] = result->stride[order[i]];
   result->node = graph_add(g, &node);
@@ -192,6 +192,8 @@ void graph_split_attention(Graph *g, Node *node, int64_t span) {
   Value total = graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, notes[1]), 1);
   Value y = graph_binary(g, OP_DIV, graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, sums), 1), total);
   Value zero = graph_number(g, INGOT_FLOAT32, 0);
-  if (node->u.attention.nan_to_zero) y = graph_where(g, graph_binary(g, OP_LESS, zero, total), y, zero);
+  ZeroRows zero_rows = node->u.attention.zero_rows;
+  if (zero_rows == ZERO_EMPTY_ROWS) y = graph_where(g, graph_binary(g, OP_EQUAL, total, zero), zero, y);
+  if (zero_rows == ZERO_NAN_ROWS) y = graph_where(g, graph_binary(g, OP_LESS, zero, total), y, zero);
   graph_replace(g, node, graph_cast(g, y, node->type)->node);
 }

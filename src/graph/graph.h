@@ -38,7 +38,7 @@ typedef const Tensor *Value;
 /* Elementwise operations. Operands have one type, which is the result's unless noted. Integers wrap. */
 typedef enum Op {
   OP_COPY,
-  OP_CAST,    /* see graph_cast */
+  OP_CAST,    /* see graph_round_to */
   OP_BITCAST, /* see graph_bitcast */
   OP_NEG,
   OP_ABS,
@@ -86,7 +86,9 @@ typedef enum Op {
   OP_EQUAL,      /* comparisons give bool */
   OP_LESS,
   OP_LESS_EQUAL,
-  OP_WHERE, /* see graph_where */
+  OP_WHERE,   /* see graph_where */
+  OP_ARG_MIN, /* these two only reduce; see graph_find_extreme */
+  OP_ARG_MAX,
   OP_COUNT
 } Op;
 
@@ -180,6 +182,9 @@ Value graph_where(Graph *g, Value condition, Value a, Value b);
 
 /* Rounds to nearest even, or towards zero into an integer. Beyond a floating type's range it gives infinity, or NaN
  * where the type has none (float4 saturates). */
+Value graph_round_to(Graph *g, Value x, ingot_type type);
+
+/* The same, except that a float32 becomes a float16 without being rounded, like any other intermediate result. */
 Value graph_cast(Graph *g, Value x, ingot_type type);
 Value graph_bitcast(Graph *g, Value x, ingot_type type); /* between types of one width */
 
@@ -201,6 +206,10 @@ Value graph_reduce(Graph *g, Op op, Value x, unsigned axes);
 Value graph_mean(Graph *g, Value x, unsigned axes);
 Value graph_variance(Graph *g, Value x, unsigned axes, Value *mean); /* of float32 or float64 */
 Value graph_softmax(Graph *g, Value x, int axis);
+Value graph_masked_softmax(Graph *g, Value x, int axis); /* a row that is all -infinity gives zeros */
+
+/* The least of the int32 `labels`, which broadcast to x, among the places where x has its MIN or MAX. A NaN wins. */
+Value graph_find_extreme(Graph *g, Op op, Value x, Value labels, unsigned axes);
 
 /* Products. Integer operands must be 32 or 64 bits wide. */
 

@@ -127,6 +127,28 @@ static void evaluate_reduction(Graph *g, Node *node, void *data) {
   }
 }
 
+static bool beats(Op op, ingot_type type, Scalar a, Scalar b) {
+  if (type_is_float(type) && isnan(a.f)) return !isnan(b.f);
+  return (op == OP_ARG_MIN ? apply(OP_LESS, type, a, b) : apply(OP_LESS, type, b, a)).i;
+}
+
+static void evaluate_search(Graph *g, Node *node, int32_t *labels) {
+  Tensor spread = node_spread(node);
+  ingot_type type = node->input[0]->type;
+  bool *started = NEW(g->arena, bool, (size_t)node->count);
+  Scalar *best = NEW(g->arena, Scalar, (size_t)node->count);
+  for (int64_t i = 0, count = shape_count(&node->shape); i < count; i++) {
+    int64_t row = locate(&spread, i), label = element(node->input[1], i).i;
+    Scalar x = element(node->input[0], i);
+    if (started[row] &&
+        (label < labels[row] ? beats(node->op, type, best[row], x) : !beats(node->op, type, x, best[row])))
+      continue;
+    started[row] = true;
+    best[row] = x;
+    labels[row] = (int32_t)label;
+  }
+}
+
 static void evaluate_concat(Graph *g, Node *node, void *data) {
   Value whole = tensor_over(g, node, &node->shape, NULL);
   int axis = node->u.concat_axis;
@@ -146,6 +168,8 @@ const void *host_evaluate(Graph *g, Node *node) {
   void *data = arena_alloc(g->arena, type_bytes(node->type, node->count), 1);
   if (node->kind == NODE_CONCAT)
     evaluate_concat(g, node, data);
+  else if (op_finds_extreme(node->op))
+    evaluate_search(g, node, data);
   else if (node->kind == NODE_FOLD || node->kind == NODE_REDUCE)
     evaluate_reduction(g, node, data);
   else

@@ -99,7 +99,7 @@ Value graph_unary(Graph *g, Op op, Value x) {
 /* Whether x is a single constant of the file, and its value. */
 static bool known_number(Value x, double *number) {
   const Node *node = x->node;
-  if (node->kind == NODE_MAP && node->op == OP_COPY) node = node->input[0]->node;
+  if (node_is_map(node, OP_COPY)) node = node->input[0]->node;
   if (node->kind != NODE_WEIGHT || node->count != 1 || !node->host) return false;
   Scalar value = scalar_load(node->type, node->host, 0);
   *number = type_is_float(node->type) ? value.f : (double)value.i;
@@ -138,7 +138,7 @@ Value graph_where(Graph *g, Value condition, Value a, Value b) {
   return add_map(g, OP_WHERE, a->type, (Value[]){condition, a, b}, 3);
 }
 
-Value graph_cast(Graph *g, Value x, ingot_type type) {
+Value graph_round_to(Graph *g, Value x, ingot_type type) {
   if (!ingot_type_bits(type)) graph_refuse(g, "element type %d is not supported", (int)type);
   if (type == INGOT_FLOAT32 && x->type == INGOT_INT32 && x->node->kind == NODE_MATMUL &&
       x->node->input[0]->type == INGOT_FLOAT16) {
@@ -150,6 +150,11 @@ Value graph_cast(Graph *g, Value x, ingot_type type) {
     return y;
   }
   return x->type == type ? x : add_map(g, OP_CAST, type, &x, 1);
+}
+
+Value graph_cast(Graph *g, Value x, ingot_type type) {
+  if (x->type == INGOT_FLOAT32 && type == INGOT_FLOAT16) return add_map(g, OP_COPY, type, &x, 1);
+  return graph_round_to(g, x, type);
 }
 
 Value graph_widen(Graph *g, Value x) {

@@ -66,7 +66,7 @@ static void inherit(Graph *g, Node *node) {
   node->choices += node->kind == NODE_PAD && node->input[1]->node->count > 1;
   node->loose &= type_is_float(node->type) && (!node->constant || asked);
   /* Sums of quantised values are far beyond fp16 until they are scaled. */
-  node->loose &= node->kind != NODE_MATMUL || node->type == node->input[0]->type;
+  node->loose &= node->kind != NODE_MATMUL || !node->u.product.quantised;
   int64_t bytes = (int64_t)type_bytes(node->type, node->count);
   if (node->kind == NODE_PAD) node->source_bytes = MIN(4 * node->source_bytes, MAX(node->source_bytes, bytes));
   node->bulky |= node->kind != NODE_PACK && node->kind != NODE_IOTA &&
@@ -197,7 +197,7 @@ Value graph_input(Graph *g, ingot_type type, const Shape *shape, int slot, bool 
   int64_t count = shape_count(shape);
   Node node = {.kind = NODE_EXTERNAL, .type = type, .slot = slot, .remote = remote, .was_read = was_read};
   node.host = count <= HOST_INPUT_ELEMENTS ? host : NULL;
-  node.loose = shape->rank >= 2;
+  node.loose = type == INGOT_FLOAT16;
   Value x = add_leaf(g, &node, shape);
   return remote && count ? transfer(g, x) : x;
 }

@@ -48,9 +48,13 @@ typedef struct Product {
    * on. That operand then has `read_width` rows for every `width` rows of the result. */
   int64_t width, read_width;
   int batch_rank, m_rank;
-  bool fixed; /* n and k come from a weight, so no input can change them */
+  bool quantised; /* the operands are float16 that hold small integers */
+  bool fixed;     /* n and k come from a weight, so no input can change them */
   Tiling tiling;
 } Product;
+
+/* Which rows of a softmax give zeros: none, those with every key masked, or all that would hold NaN. */
+typedef enum ZeroRows { ZERO_NO_ROWS, ZERO_EMPTY_ROWS, ZERO_NAN_ROWS } ZeroRows;
 
 /* The node's shape is [batch..., m..., v], with n keys of width d. */
 typedef struct Attention {
@@ -60,7 +64,7 @@ typedef struct Attention {
    * out as a result is, then every part's references for its rows, and then its totals. */
   int64_t span;
   int batch_rank;
-  bool nan_to_zero; /* a row with every key masked gives zeros */
+  ZeroRows zero_rows;
 } Attention;
 
 typedef enum RoutineKind { ROUTINE_SCAN, ROUTINE_MERGE, ROUTINE_SCATTER, ROUTINE_SUPPRESS } RoutineKind;
@@ -86,7 +90,10 @@ typedef struct Placement {
   bool remote;       /* lies in host memory */
   bool stored;       /* has memory; any other node is computed where it is read */
   bool bare;         /* a user's kernel reads it, so it is dense, alone and of its declared type */
-  ingot_type format; /* of its memory */
+  ingot_type format; /* of its memory, and of what every reader sees */
+  bool watched;      /* the format is fp16 by choice, which a value out of its range undoes */
+  bool pinned;       /* several readers see it, so a compiler may not merge its arithmetic into any of them */
+  bool quick;        /* may use functions that are only as good as fp16 can show */
   Value within;      /* its place in a NODE_CONCAT, if it has no memory of its own */
   Group *group;      /* the kernel that writes it, or of which it is the anchor */
   struct Demand *demand;
@@ -135,13 +142,14 @@ struct Node {
   bool steady;          /* a constant made of whole weights, so the same for all input shapes */
   bool quantised;       /* made from weights of 8 bits or less */
   bool bulky;           /* a constant much larger than the weights behind it, such as a dequantised one */
-  bool loose;           /* an activation, which the caller's fp16 choice applies to */
+  bool loose;           /* an activation: it comes from a product, an embedding or a float16 input */
   int64_t source_bytes; /* of the weights behind a constant */
   int choices;          /* pads between two tensors that a reader would see through; each can double its loads */
   int host_depth;       /* unevaluated nodes on the way to host data; negative if the host cannot evaluate it */
   const void *host;     /* the result, once the host has it */
   bool *was_read;       /* an input: set when lowering depends on its values */
   Value softmax_of;     /* set on a softmax over its tensor's last axis */
+  ZeroRows zero_rows;   /* of that softmax */
 
   unsigned epoch;
   Placement plan;
@@ -154,7 +162,9 @@ enum { SLOT_ARENA = 1, SLOT_STATUS, SLOT_SEED, SLOT_FIRST_FREE };
 
 typedef struct GraphState {
   bool generic; /* shapes will change, so kernels take sizes as arguments */
-  bool fp16, plain;
+  bool fp16;    /* float32 activations are held as fp16 */
+  bool wide;    /* a value did not fit fp16, so even float16 intermediate results are held as float32 */
+  bool plain;
   int pick;               /* if not 0, picks other schedules than the best: for tests and for tuning */
   bool scalar;            /* see graph_is_scalar */
   bool has_link;          /* the device reaches host memory over a bus */
@@ -246,6 +256,16 @@ int product_order(Value a, Value b, int *order);
 Node *graph_product(Graph *g, ingot_type type, Value a, Value b, int batch_rank, int m_rank, bool rows_outermost);
 
 static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
+
+static inline bool op_finds_extreme(Op op) { return op == OP_ARG_MIN || op == OP_ARG_MAX; }
+
+/* Whether a product rounds its operands to fp16. Quantised ones are exact in it. */
+static inline bool product_takes_halves(const GraphState *state, const Node *node) {
+  ingot_type operands = node->input[0]->type;
+  if (node->kind == NODE_MATMUL && node->u.product.quantised) return type_is_float(node->type);
+  if (operands == INGOT_FLOAT16) return !state->wide;
+  return operands == INGOT_FLOAT32 && state->fp16 && node->loose;
+}
 
 /* x without its axes [from, to), along which it must not vary. */
 Value tensor_drop(Graph *g, Value x, int from, int to);

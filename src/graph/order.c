@@ -1,6 +1,28 @@
 /* Finds the nodes of a schedule, and puts them in order. */
 #include "graph/passes.h"
 
+#include <math.h>
+
+bool node_is_number(const Node *node, double *number) {
+  if (node_is_map(node, OP_COPY) && !node_is_given(node) && !node->plan.stored) node = node->input[0]->node;
+  if (!node->plan.literal) return false;
+  Scalar value = scalar_load(node->type, node->host, 0);
+  *number = type_is_float(node->type) ? value.f : (double)value.i;
+  return true;
+}
+
+bool node_is_zero(const Node *node) {
+  double number;
+  return node_is_number(node, &number) && number == 0 && !signbit(number);
+}
+
+bool node_masks_operand(const Node *node) {
+  if (!node_is_map(node, OP_WHERE) || node->plan.use_count != 1) return false;
+  const Node *reader = node->plan.uses->node;
+  return reader->kind == NODE_ATTENTION && reader->input[3]->node != node &&
+         tensor_distinct(node->input[0]) < node->count && node_is_zero(node->input[2]->node);
+}
+
 static bool is_computed_ahead(const Schedule *s, const Node *node) {
   if (node->kind == NODE_WEIGHT) return true;
   if (s->folding || !node->constant || node->bulky || node->kind == NODE_IOTA) return false;
@@ -12,6 +34,7 @@ static void discover(Schedule *s, Node *node) {
   node->epoch = s->g->state->epoch;
   node->plan = (Placement){.format = node->type};
   node->plan.literal = node->constant && node->count == 1 && node->host_depth >= 0;
+  if (node->plan.literal) host_evaluate(s->g, node);
   node->plan.fixed = is_computed_ahead(s, node) || node->plan.literal;
 }
 

@@ -31,6 +31,13 @@ static inline bool node_is_given(const Node *node) {
   return node->plan.fixed || node->plan.literal || node->kind == NODE_EXTERNAL;
 }
 
+/* Whether the node is a scalar that the host knows, and so its value; that of an integer is converted. */
+bool node_is_number(const Node *node, double *number);
+bool node_is_zero(const Node *node);
+
+/* Whether the node is where(mask, operand, 0) on the way into an attention, which then need not load what is hidden. */
+bool node_masks_operand(const Node *node);
+
 /* Makes one product of those that multiply one activation by different weights, such as queries, keys and values. */
 void graph_merge_products(Schedule *s);
 
@@ -40,8 +47,11 @@ void graph_separate_parts(Schedule *s);
 /* Decides what is stored and what is computed where it is read, and fills in the groups in an order to run them. */
 void graph_fuse(Schedule *s);
 
-/* Puts parts in their places, and picks the type in which each node is stored. */
+/* Picks the type in which each node is held, and how exactly it is computed. */
 void graph_assign_formats(Schedule *s);
+
+/* Puts the parts of concatenations in their places. */
+void graph_place_parts(Schedule *s);
 
 /* The node whose memory holds a stored node. */
 static inline Node *node_owner(Node *node) {

@@ -1,4 +1,4 @@
-/* Where stored nodes lie, and in which type. */
+/* Where the parts of concatenations lie. */
 #include "graph/passes.h"
 
 /* Other readers would rather not reach into host memory, nor wait for a pad that they can do themselves. */
@@ -39,28 +39,11 @@ static void place_parts(Graph *g, Node *concat) {
   for (int p = 0; p < concat->input_count; p++) {
     Placement *part = &concat->input[p]->node->plan;
     part->within = graph_slice(g, whole, axis, start, concat->input[p]->shape.dim[axis], 1);
-    part->format = concat->plan.format;
     start += concat->input[p]->shape.dim[axis];
   }
 }
 
-/* Statistics of rows and partial sums are few or large, and stay wide. */
-static bool can_be_narrow(const Node *node) {
-  if (node->type != INGOT_FLOAT32 || !node->loose || node->slot || node->plan.bare) return false;
-  if (node->kind == NODE_RESULT || node->kind == NODE_ROUTINE || node->kind == NODE_REDUCE) return false;
-  if (node->kind == NODE_MATMUL && node->u.product.tiling.split > 1) return false;
-  if (node->kind == NODE_ATTENTION && node->u.attention.span) return false;
-  if (node->constant) return node->keep;
-  for (const Use *use = node->plan.uses; use; use = use->next)
-    if (use->node->kind == NODE_ROUTINE || (use->node->kind == NODE_MAP && use->node->remote)) return false;
-  const Group *group = node->plan.group;
-  return !group || !group->reductions.count || group->reductions.at[0]->count != node->count;
-}
-
-void graph_assign_formats(Schedule *s) {
-  for (size_t i = s->nodes.count; i--;) {
-    Node *node = s->nodes.at[i];
-    if (!node->plan.within && s->g->state->fp16 && can_be_narrow(node)) node->plan.format = INGOT_FLOAT16;
-    if (node->kind == NODE_CONCAT && !node_is_given(node)) place_parts(s->g, node);
-  }
+void graph_place_parts(Schedule *s) {
+  for (size_t i = s->nodes.count; i--;)
+    if (s->nodes.at[i]->kind == NODE_CONCAT && !node_is_given(s->nodes.at[i])) place_parts(s->g, s->nodes.at[i]);
 }

@@ -37,6 +37,7 @@ Node *graph_product(Graph *g, ingot_type type, Value a, Value b, int batch_rank,
   p->n = b->shape.dim[b->shape.rank - 1];
   p->batch_rank = batch_rank;
   p->m_rank = m_rank;
+  p->quantised = type != a->type;
   p->row_stride = rows_outermost ? p->batch * p->n : p->n;
   p->batch_stride = rows_outermost ? p->n : p->m * p->n;
   p->fixed = b->node->constant && b->node->source_bytes >= p->n * p->k / 4;
@@ -63,18 +64,6 @@ static Value with_batch(Graph *g, Value x, const Shape *batch) {
   return graph_expand(g, x, &shape);
 }
 
-/* x before it was cast from float32 to float16, if it was. */
-static Value unrounded(Graph *g, Value x) {
-  const Node *node = x->node;
-  if (x->type != INGOT_FLOAT16 || !node_is_map(node, OP_CAST) || node->input[0]->type != INGOT_FLOAT32 ||
-      !tensor_is_identity(node->input[0]))
-    return x;
-  Tensor *wide = tensor_copy(g, x);
-  wide->node = node->input[0]->node;
-  wide->type = INGOT_FLOAT32;
-  return wide;
-}
-
 static Value multiply(Graph *g, ingot_type type, Value a, Value b) {
   check_operands(g, a, b);
   if (a->shape.rank < 2 || b->shape.rank < 2 || a->shape.dim[a->shape.rank - 1] != b->shape.dim[b->shape.rank - 2])
@@ -97,8 +86,7 @@ static Value multiply(Graph *g, ingot_type type, Value a, Value b) {
   /* One row by quantised weights that are stored along k is bound by reading them, which a row program does best. */
   if (tensor_count(a) == a->shape.dim[rank - 1] && b->node->bulky && b->stride[rank - 2] == 1 && !g->state->plain) {
     ingot_type wide = type == INGOT_FLOAT16 ? INGOT_FLOAT32 : type;
-    Value terms = graph_binary(g, OP_MUL, graph_cast(g, graph_move_axis(g, unrounded(g, b), -1, -2), wide),
-                               graph_cast(g, a, wide));
+    Value terms = graph_binary(g, OP_MUL, graph_cast(g, graph_move_axis(g, b, -1, -2), wide), graph_cast(g, a, wide));
     return graph_cast(g, graph_move_axis(g, graph_reduce(g, OP_ADD, terms, 1u << (rank - 1)), -1, -2), type);
   }
   int batch_rank = product_order(a, b, order), b_order[MAX_RANK];

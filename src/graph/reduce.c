@@ -1,6 +1,8 @@
 /* The builders of reductions. */
 #include "graph/node.h"
 
+#include <float.h>
+
 enum {
   MAX_TAPS = 128,         /* beyond this a window is not unrolled */
   BUSY_GROUPS = 128,      /* workgroups that keep a large GPU busy */
@@ -23,15 +25,14 @@ static Shape reduced_shape(Value x, unsigned axes) {
   return shape;
 }
 
-static Value add_reduction(Graph *g, NodeKind kind, Op op, Value x, unsigned axes) {
+/* Only a search for an extreme has `labels`. */
+static Value add_reduction(Graph *g, NodeKind kind, Op op, Value x, Value labels, unsigned axes) {
   int order[MAX_RANK];
   tensor_order(x, order);
-  Value input = graph_permute(g, x, order);
+  Value inputs[] = {graph_permute(g, x, order), labels ? graph_permute(g, labels, order) : NULL};
   Shape shape = reduced_shape(x, axes);
-  Node node = {.kind = kind, .op = op, .type = x->type, .shape = input->shape, .count = shape_count(&shape)};
-  node.input_count = 1;
-  node.input = &input;
-  for (int i = 0; i < shape.rank; i++) node.u.axes |= (axes >> order[i] & (input->shape.dim[i] > 1)) << i;
+  Node node = {kind, op, (labels ? labels : x)->type, inputs[0]->shape, shape_count(&shape), labels ? 2 : 1, inputs};
+  for (int i = 0; i < shape.rank; i++) node.u.axes |= (axes >> order[i] & (node.shape.dim[i] > 1)) << i;
   return tensor_over(g, graph_add(g, &node), &shape, order);
 }
 
@@ -47,13 +48,13 @@ Tensor node_spread(Node *node) {
 }
 
 Value graph_reduce_at_once(Graph *g, Op op, Value x, unsigned axes) {
-  return reduced_count(x, axes) == 1 ? x : add_reduction(g, NODE_REDUCE, op, x, axes);
+  return reduced_count(x, axes) == 1 ? x : add_reduction(g, NODE_REDUCE, op, x, NULL, axes);
 }
 
 Value graph_fold(Graph *g, Op op, Value x, unsigned axes) {
   int64_t taps = reduced_count(x, axes);
   if (taps <= 1 || taps > MAX_TAPS || !tensor_count(x)) return graph_reduce(g, op, x, axes);
-  return add_reduction(g, NODE_FOLD, op, x, axes);
+  return add_reduction(g, NODE_FOLD, op, x, NULL, axes);
 }
 
 /* The first of two stages: it reduces `axes`, and pieces of `length` elements of the axis `cut`, unless that is -1. */
@@ -111,11 +112,15 @@ static Value cut_into_pieces(Graph *g, Value x, Stage *stage) {
   return pieces;
 }
 
-static Value reduce_in_stages(Graph *g, Op op, Value x, unsigned axes, Stage stage) {
+static Value padded_pieces(Graph *g, Value x, Value fill, Stage *stage) {
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
-  if (stage.cut >= 0) after[stage.cut] = round_up(x->shape.dim[stage.cut], stage.length) - x->shape.dim[stage.cut];
-  Value wide = graph_widen(g, x);
-  Value pieces = cut_into_pieces(g, graph_pad(g, wide, before, after, graph_identity(g, op, wide->type)), &stage);
+  int cut = stage->cut;
+  if (cut >= 0) after[cut] = round_up(x->shape.dim[cut], stage->length) - x->shape.dim[cut];
+  return cut_into_pieces(g, graph_pad(g, x, before, after, fill), stage);
+}
+
+static Value reduce_in_stages(Graph *g, Op op, Value x, unsigned axes, Stage stage) {
+  Value wide = graph_widen(g, x), pieces = padded_pieces(g, wide, graph_identity(g, op, wide->type), &stage);
   Value partial = graph_squeeze(g, graph_reduce_at_once(g, op, pieces, stage.axes), -1);
   return graph_cast(g, graph_reduce(g, op, partial, axes), x->type);
 }
@@ -129,7 +134,23 @@ Value graph_reduce(Graph *g, Op op, Value x, unsigned axes) {
   if ((x->windowed && length <= MAX_TAPS) || (!g->state->generic && length <= 4)) return graph_fold(g, op, x, axes);
   Stage stage;
   return find_stage(g, x, axes, &stage) ? reduce_in_stages(g, op, x, axes, stage)
-                                        : add_reduction(g, NODE_REDUCE, op, x, axes);
+                                        : add_reduction(g, NODE_REDUCE, op, x, NULL, axes);
+}
+
+Value graph_find_extreme(Graph *g, Op op, Value x, Value labels, unsigned axes) {
+  Shape shape = reduced_shape(x, axes);
+  Value none = graph_identity(g, OP_MIN, INGOT_INT32);
+  if (!tensor_count(x)) return graph_expand(g, none, &shape);
+  labels = graph_expand(g, labels, &x->shape);
+  if (reduced_count(x, axes) == 1) return labels;
+  Op search = op == OP_MIN ? OP_ARG_MIN : OP_ARG_MAX;
+  Stage stage;
+  if (!find_stage(g, x, axes, &stage)) return add_reduction(g, NODE_REDUCE, search, x, labels, axes);
+  x = graph_widen(g, x);
+  Value pieces = padded_pieces(g, x, graph_identity(g, op, x->type), &stage);
+  labels = add_reduction(g, NODE_REDUCE, search, pieces, padded_pieces(g, labels, none, &stage), stage.axes);
+  Value extremes = graph_reduce_at_once(g, op, pieces, stage.axes);
+  return graph_find_extreme(g, op, graph_squeeze(g, extremes, -1), graph_squeeze(g, labels, -1), axes);
 }
 
 static Value divided(Graph *g, Value sum, int64_t count) {
@@ -164,15 +185,24 @@ Value graph_variance(Graph *g, Value x, unsigned axes, Value *mean) {
   return mean_at_once(g, graph_binary(g, OP_ADD, within, squared_distance(g, means, *mean)), axes);
 }
 
-Value graph_softmax(Graph *g, Value x, int axis) {
+static Value softmax(Graph *g, Value x, int axis, ZeroRows zero_rows) {
   axis = graph_axis(g, axis, x->shape.rank);
-  Value wide = graph_widen(g, x);
-  Value e = graph_unary(g, OP_EXP, graph_binary(g, OP_SUB, wide, graph_reduce(g, OP_MAX, wide, 1u << axis)));
-  Value p = graph_binary(g, OP_DIV, e, graph_reduce(g, OP_ADD, e, 1u << axis));
+  Value wide = graph_widen(g, x), peak = graph_reduce(g, OP_MAX, wide, 1u << axis);
+  Value lowest = graph_number(g, wide->type, wide->type == INGOT_FLOAT64 ? -DBL_MAX : -FLT_MAX);
+  if (zero_rows) peak = graph_binary(g, OP_MAX, peak, lowest);
+  Value e = graph_unary(g, OP_EXP, graph_binary(g, OP_SUB, wide, peak)), total = graph_reduce(g, OP_ADD, e, 1u << axis);
+  /* The peak alone adds one to the total of any other row. */
+  if (zero_rows) total = graph_binary(g, OP_MAX, total, graph_number(g, wide->type, 0.5));
+  Value p = graph_binary(g, OP_DIV, e, total);
   int order[MAX_RANK];
   tensor_order(x, order);
   Value rows = graph_permute(g, x, order);
-  if (p->node->kind == NODE_MAP && p->node->count == tensor_count(x) && order[x->shape.rank - 1] == axis)
+  if (p->node->kind == NODE_MAP && p->node->count == tensor_count(x) && order[x->shape.rank - 1] == axis) {
     p->node->softmax_of = rows;
+    p->node->zero_rows = zero_rows;
+  }
   return graph_cast(g, p, x->type);
 }
+
+Value graph_softmax(Graph *g, Value x, int axis) { return softmax(g, x, axis, ZERO_NO_ROWS); }
+Value graph_masked_softmax(Graph *g, Value x, int axis) { return softmax(g, x, axis, ZERO_EMPTY_ROWS); }

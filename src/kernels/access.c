@@ -175,26 +175,27 @@ static const char *pack(Emitter *e, ingot_type format, const Reg *const *values,
   return emit_text(e, "%s(%s)", vector_type(count * bits), text.data);
 }
 
-/* Reports values that the model's type holds and fp16 does not. */
-static void watch(Emitter *e, const Reg *const *values, int count, Guard guard) {
+/* Has watch.glsl look at values of the node that are about to be rounded to fp16. */
+static void watch(Emitter *e, const Node *node, const Reg *const *values, int count, Guard guard) {
   const char *t[8];
   bool needed = false;
   for (int i = 0; i < 8; i++) {
     const Reg *value = values[i % count];
-    t[i] = value->text;
+    t[i] = value->unrounded && node->plan.watched ? value->unrounded : value->text;
     needed |= !value->word || value->format != INGOT_FLOAT16;
   }
   if (!needed) return;
-  emit_address(e, NULL);
-  emit_line(e, "  if (%s) watch_overflow(vec4(%s, %s, %s, %s), vec4(%s, %s, %s, %s));", guard ? guard : "true", t[0],
-            t[1], t[2], t[3], t[4], t[5], t[6], t[7]);
+  emit_line(e, "  if (%s) watch(%d, vec4(%s, %s, %s, %s), vec4(%s, %s, %s, %s));", guard ? guard : "true",
+            emit_watch_site(e, node), t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]);
 }
 
-const char *emit_eight(Emitter *e, ingot_type type, const Reg *values, bool planes) {
+const char *emit_eight(Emitter *e, const Node *operand, const Reg *values, bool planes) {
   if (planes) return emit_text(e, "Eight(%s, %s)", emit_quad(e, values), emit_quad(e, values + 4));
   const Reg *run[8];
   for (int i = 0; i < 8; i++) run[i] = values + i;
-  if (type != INGOT_FLOAT16) watch(e, run, 8, NULL);
+  const Node *anchor = e->group->anchor;
+  bool quantised = anchor->kind != NODE_ATTENTION && anchor->u.product.quantised;
+  if (!quantised && operand->plan.format != INGOT_FLOAT16) watch(e, operand, run, 8, NULL);
   return pack(e, INGOT_FLOAT16, run, 8);
 }
 
@@ -213,7 +214,7 @@ void emit_store(Emitter *e, Node *node, const Lanes *wanted, const Reg *values) 
       done[run[i]] = true;
     }
     Guard guard = lanes->guard[first];
-    if (format != node->type) watch(e, stored, length, guard);
+    if (node->plan.watched) watch(e, node, stored, length, guard);
     const char *address = address_text(e, base, lanes->index[first], bits);
     emit_line(e, "  if (%s) store%d(%s%s, %s);", guard ? guard : "true", length * bits, address,
               shift_text(e, lanes->index[first], bits, length), pack(e, format, stored, length));

@@ -7,6 +7,7 @@
 
 /* Every block of keys divides the least span. */
 enum { LEAST_SPAN = 256, MOST_PARTS = 32 };
+enum { LEAST_MATRIX_WORK = 1 << 15 };
 enum { FEW_QUERIES = 4, MAX_HELD = 352 /* values for each query in a team's registers */ };
 
 typedef struct Layout {
@@ -24,7 +25,7 @@ static bool fit_matrix(const Target *target, Layout *l, int teams_m) {
   l->scratch_start = MAX(MAX(l->tile_m * k_pitch, l->block * (k_pitch + planes * l->v_width / 8 + 1)),
                          teams * f.m * (l->v_width / 4 + 1));
   return l->threads <= (int)target->device->max_threads && l->block >= l->teams_n * (int)f.n &&
-         (l->scratch_start + teams * f.m * (f.n / 4 + 1)) * 16 <= target->device->max_shared_bytes;
+         (l->scratch_start + teams * f.m * (f.n / 4 + 1)) * 16 + WATCH_SHARED_BYTES <= target->device->max_shared_bytes;
 }
 
 static int64_t part_count(const Attention *a) { return a->span ? ceil_div(a->n, a->span) : 1; }
@@ -64,8 +65,10 @@ static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) 
   bool half = true;
   for (int i = 0; i < 3; i++) {
     ingot_type type = e->group->anchor->input[i]->type;
-    half &= type == INGOT_FLOAT16 || (type == INGOT_FLOAT32 && target->fp16);
+    half &= type == INGOT_FLOAT16 ? !e->g->state->wide : type == INGOT_FLOAT32 && e->g->state->fp16;
   }
+  /* So little work is done in one wait either way, and plain kernels do not round the weights. */
+  if (!target->pick && !target->generic && a->batch * a->m * a->n * a->d < LEAST_MATRIX_WORK) return false;
   bool planes = !half && target->planes && a->v >= 8;
   if (!(half || planes) || !f.m || f.n != f.k || a->m == 1 || target->scalar) return false;
   for (int i = first_option(a, planes, target); i != NO_OPTION; i = options[i].fallback) {
@@ -76,7 +79,7 @@ static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) 
       Layout l = {true, planes, .rows = o->rows, .teams_n = o->teams_n, .block = keys * (int)f.n};
       l.k_width = round_up(a->d, f.k);
       l.v_width = round_up(a->v, f.n);
-      int64_t held = l.rows * ((1 + planes) * l.k_width / 2 + l.v_width + 2 * l.block / l.teams_n);
+      int64_t held = l.rows * ((1 + planes) * l.k_width / 2 + (1 + planes) * l.v_width + 2 * l.block / l.teams_n);
       if ((held > MAX_HELD && i != SMALLEST) || !fit_matrix(target, &l, o->teams_m)) continue;
       *layout = l;
       return true;
@@ -126,7 +129,7 @@ static void generate_load(Emitter *e, const char *name, Value x, int64_t rows, i
   Lanes *lanes = lanes_along(e, "d", l->matrix ? 8 : 4, x->shape.dim[last], true, padded != x->shape.dim[last]);
   lanes_walk(e, lanes, x, last, last + 1, at);
   const Reg *values = emit_value_or_zero(e, x->node, lanes);
-  emit_line(e, "  return %s;", l->matrix ? emit_eight(e, x->type, values, l->planes) : emit_quad(e, values));
+  emit_line(e, "  return %s;", l->matrix ? emit_eight(e, x->node, values, l->planes) : emit_quad(e, values));
   emit_close(e);
 }
 
@@ -157,11 +160,13 @@ static Index result_row(Emitter *e, const Node *node, int64_t width) {
 }
 
 static void generate_store(Emitter *e, Node *node, int vector) {
+  static const char *const has_weights[] = {
+      [ZERO_NO_ROWS] = "true", [ZERO_EMPTY_ROWS] = "floatBitsToUint(total) != 0u", [ZERO_NAN_ROWS] = "total > 0.0"};
   const Attention *a = &node->u.attention;
   emit_open(e, "void store(int part, int batch, int m, int d, vec4 sums[%d], float reference, float total)",
             vector / 4);
   for (int i = 0; !a->span && i < vector / 4; i++)
-    emit_line(e, "  sums[%d] = %s ? sums[%d] / total : vec4(0.0);", i, a->nan_to_zero ? "total > 0.0" : "true", i);
+    emit_line(e, "  sums[%d] = %s ? sums[%d] / total : vec4(0.0);", i, has_weights[a->zero_rows], i);
   Index row = result_row(e, node, a->v);
   Lanes *lanes = lanes_along(e, "d", vector, a->v, true, false);
   for (int lane = 0; lane < vector; lane++) lanes->index[lane] = index_add(e, lanes->index[lane], row, 1);

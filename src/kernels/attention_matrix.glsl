@@ -26,6 +26,10 @@ float gain;
 Eight k_ahead[K_LOADS], v_ahead[V_LOADS];
 Left queries[ROWS][DEPTH][PLANES], weights[ROWS][KEYS][PLANES];
 Sum places, reference[ROWS], total[ROWS], scores[ROWS][KEYS], sums[ROWS][COLS];
+#if PLANES == 2
+Sum margins[ROWS][COLS];
+bool margins_held;
+#endif
 
 // Load i of a thread, in a tile that is `width` cells wide.
 int tile_row(int i, int width) {
@@ -135,6 +139,9 @@ void weigh(int row) {
       reference[row][e] = raised;
       total[row][e] *= scale;
       UNROLL for (int col = 0; col < COLS; col++) sums[row][col][e] *= scale;
+#if PLANES == 2
+      UNROLL for (int col = 0; col < COLS; col++) margins[row][col][e] *= scale;
+#endif
     }
   }
   UNROLL for (int key = 0; key < KEYS; key++) {
@@ -143,7 +150,8 @@ void weigh(int row) {
 #if PLANES == 2
     Sum rest;
     EACH(top) {
-      float high = clear_bits(weight[e], 13);
+      // A weight too small for fp16 is lifted, unless its key is masked.
+      float high = unpackHalf2x16(opaque(pack_halves(lifted(weight[e].xxxx).x, 0.0))).x;
       rest[e] = (weight[e] - high) * LOW_SCALE;
       weight[e] = high;
     }
@@ -154,42 +162,55 @@ void weigh(int row) {
 }
 
 // Adds the product of the high planes to `sum`, and those with a low plane to `rest`.
-void multiply(inout Sum sum, inout Sum rest, Left a[PLANES], Right b[PLANES]) {
+void multiply(inout Sum sum, inout Sum rest, inout Sum margin, Left a[PLANES], Right b[PLANES]) {
   sum = coopMatMulAdd(a[0], b[0], sum);
 #if PLANES == 2
   rest = coopMatMulAdd(a[0], b[1], coopMatMulAdd(a[1], b[0], rest));
+  TAKE_ALLOWANCE(a[0], ALLOWANCE)
+  TAKE_ALLOWANCE(b[0], ALLOWANCE)
+  margin = coopMatMulAdd(a[0], b[0], margin);
 #endif
 }
 
 void attend() {
-  Sum rest[ROWS];
+  Sum rest[ROWS], margin[ROWS];
   Right b[PLANES];
   UNROLL for (int key = 0; key < KEYS; key++) {
-    UNROLL for (int row = 0; row < ROWS; row++) scores[row][key] = rest[row] = Sum(0.0);
+    UNROLL for (int row = 0; row < ROWS; row++) scores[row][key] = rest[row] = margin[row] = Sum(0.0);
     UNROLL for (int d = 0; d < DEPTH; d++) {
       UNROLL for (int plane = 0; plane < PLANES; plane++)
         coopMatLoad(b[plane], cells, (team_n * KEYS + key) * FN * K_PITCH + plane * K_CELLS + d * FK / 8, K_PITCH, BY_COLUMNS);
-      UNROLL for (int row = 0; row < ROWS; row++) multiply(scores[row][key], rest[row], queries[row][d], b);
+      UNROLL for (int row = 0; row < ROWS; row++) multiply(scores[row][key], rest[row], margin[row], queries[row][d], b);
     }
-    if (PLANES == 2) UNROLL for (int row = 0; row < ROWS; row++) EACH(rest[0]) scores[row][key][e] += rest[row][e] * (1.0 / LOW_SCALE);
+#if PLANES == 2
+    UNROLL for (int row = 0; row < ROWS; row++) {
+      EACH(rest[0]) scores[row][key][e] += rest[row][e] * (1.0 / LOW_SCALE);
+      margins_held = margins_held && margins_hold(margin[row], 2.0 * ALLOWANCE * ALLOWANCE * K_WIDTH);
+    }
+#endif
   }
   TIMES(ROWS, weigh)
   UNROLL for (int col = 0; col < COLS; col++) {
     // Matrix units round a sum towards zero, which over many keys would show in fp32.
     Sum block[ROWS];
     UNROLL for (int row = 0; row < ROWS; row++) {
-      rest[row] = Sum(0.0);
+      rest[row] = margin[row] = Sum(0.0);
       if (PLANES == 2) block[row] = Sum(0.0);
       else block[row] = sums[row][col];
     }
     UNROLL for (int key = 0; key < KEYS; key++) {
       UNROLL for (int plane = 0; plane < PLANES; plane++)
         coopMatLoad(b[plane], cells, V_START + (team_n * KEYS + key) * FK * V_PITCH + plane * V_CELLS + col * FN / 8, V_PITCH, BY_ROWS);
-      UNROLL for (int row = 0; row < ROWS; row++) multiply(block[row], rest[row], weights[row][key], b);
+      UNROLL for (int row = 0; row < ROWS; row++) multiply(block[row], rest[row], margin[row], weights[row][key], b);
     }
-    UNROLL for (int row = 0; row < ROWS; row++)
-      if (PLANES == 1) sums[row][col] = block[row];
-      else EACH(rest[0]) sums[row][col][e] += block[row][e] + rest[row][e] * (1.0 / LOW_SCALE);
+    UNROLL for (int row = 0; row < ROWS; row++) {
+#if PLANES == 2
+      EACH(rest[0]) sums[row][col][e] += block[row][e] + rest[row][e] * (1.0 / LOW_SCALE);
+      margins[row][col] += margin[row];
+#else
+      sums[row][col] = block[row];
+#endif
+    }
   }
 }
 
@@ -219,10 +240,7 @@ void finish(int row) {
       low += scale * uintBitsToFloat(cells[cell + d / 4]);
       high += scale * uintBitsToFloat(cells[cell + d / 4 + 1]);
     }
-    if (m < M && d < V) {
-      watch_range(low / max(all, 1.0), high / max(all, 1.0), d + 8 <= V);
-      store(part_index(), batch, m, d, vec4[](low, high), LINEAR != 0 ? top / LOG2_E : top, all);
-    }
+    if (m < M && d < V) store(part_index(), batch, m, d, vec4[](low, high), LINEAR != 0 ? top / LOG2_E : top, all);
   }
 }
 
@@ -240,6 +258,10 @@ void work() {
     reference[row] = Sum(LOWEST);
     total[row] = Sum(0.0);
     UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = Sum(0.0);
+#if PLANES == 2
+    UNROLL for (int col = 0; col < COLS; col++) margins[row][col] = Sum(0.0);
+    margins_held = true;
+#endif
   }
   LOOP do {
     barrier();
@@ -250,5 +272,10 @@ void work() {
     attend();
     first_n += BLOCK;
   } while (first_n < end_key());
+#if PLANES == 2
+  UNROLL for (int row = 0; row < ROWS; row++)
+    UNROLL for (int col = 0; col < COLS; col++) margins_held = margins_held && margins_hold(margins[row][col], 2.0 * ALLOWANCE * ALLOWANCE * float(N));
+  if (!margins_held) report_range();
+#endif
   TIMES(ROWS, finish)
 }

@@ -125,7 +125,7 @@ static double loads_of_a(const Problem *p, const Tiling *t, const Tile *tile) {
 
 double cost_registers(const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
   ingot_matrix_shape f = tiling_fragment(t->matrix, target);
-  double sums = t->rows * t->cols * (t->planes ? 8.0 : 4.0) * f.m * f.n;
+  double sums = t->rows * t->cols * (t->planes ? 12.0 : 4.0) * f.m * f.n;
   double operands = (t->ring * t->cols * f.n + f.m) * f.k * operand_bytes(p, t);
   return (sums + operands) / tiling_lanes(t->matrix, target) / 4 +
          loads_of_a(p, t, tile) * (4 * t->depth + 2 + p->gathered) + costs_of(t)->registers;

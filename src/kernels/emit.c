@@ -135,13 +135,28 @@ void emit_loop_steps(Emitter *e, int64_t steps) {
                  device->max_loop_steps);
 }
 
+static void define_address(Emitter *e, const char *name, int operand) {
+  *PUSH(e->arena, e->kernel->addresses) = (AddressWord){(int)e->kernel->words.count, operand};
+  const char *low = emit_argument(e, 0), *high = emit_argument(e, 0);
+  text_format(&e->kernel->defines, "#define %s address(%s, %s)\n", name, low, high);
+}
+
+int emit_watch_site(Emitter *e, const Node *node) {
+  if (!e->watched.count) {
+    emit_address(e, NULL);
+    define_address(e, "WITNESSES", OPERAND_WITNESSES);
+  }
+  size_t site = 0;
+  while (site < e->watched.count && e->watched.at[site] != node) site++;
+  if (site == e->watched.count) *PUSH(e->arena, e->watched) = node;
+  return (int)(site % WATCH_SITES);
+}
+
 const char *emit_address(Emitter *e, const Node *owner) {
   size_t operand = 0, count = e->survey->operands.count;
   while (operand < count && e->survey->operands.at[operand] != owner) operand++;
   if (e->operands[operand]) return e->operands[operand];
-  *PUSH(e->arena, e->kernel->addresses) = (AddressWord){(int)e->kernel->words.count, owner ? (int)operand : -1};
-  const char *low = emit_argument(e, 0), *high = emit_argument(e, 0);
-  const char *name = owner ? emit_text(e, "OPERAND_%d", (int)e->kernel->addresses.count) : "STATUS";
-  text_format(&e->kernel->defines, "#define %s address(%s, %s)\n", name, low, high);
+  const char *name = owner ? emit_text(e, "OPERAND_%d", (int)operand) : "STATUS";
+  define_address(e, name, owner ? (int)operand : OPERAND_STATUS);
   return e->operands[operand] = name;
 }

@@ -34,7 +34,7 @@ typedef struct Reg {
   int part;
   ingot_type format;
   bool zero_unless_guard;
-  const char *unrounded; /* if it was cast to fp16: what from, which a store in fp16 can round itself */
+  const char *unrounded; /* if it was rounded to fp16: what from, which a store in fp16 can round itself */
 } Reg;
 
 /* A function can be generated twice: first to load into globals, ahead of time, and then to use those. The globals are
@@ -55,7 +55,8 @@ typedef struct Emitter {
   LIST(int) scopes; /* the open ones */
   int names;
   Early early;
-  const char **operands; /* the text of each one's address, and the status's last */
+  const char **operands;      /* the text of each one's address, and the status's last */
+  LIST(const Node *) watched; /* whose values are rounded to fp16 by choice */
   LIST(struct Known {
     const Node *node;
     const Reg *lanes;
@@ -81,6 +82,9 @@ const char *emit_let(Emitter *e, const char *type, const char *format, ...) PRIN
 
 /* The address of the memory that `owner` has; NULL for the status. */
 const char *emit_address(Emitter *e, const Node *owner);
+
+/* The number by which watch.glsl knows the node. */
+int emit_watch_site(Emitter *e, const Node *node);
 
 /* What was remembered under the key in a scope that is still open, or NULL. */
 void *emit_recall(const Emitter *e, const void *key, size_t size);
@@ -137,9 +141,8 @@ const char *emit_decode(Emitter *e, ingot_type type, const char *bits);
 void emit_load(Emitter *e, Node *node, const Lanes *lanes, Reg *values);
 void emit_store(Emitter *e, Node *node, const Lanes *lanes, const Reg *values);
 
-/* Eight values of `type` as matrix.glsl's Eight: whole for two `planes`, and else as fp16, with an overflow reported.
- */
-const char *emit_eight(Emitter *e, ingot_type type, const Reg *values, bool planes);
+/* Eight values of the anchor's `operand` as matrix.glsl's Eight: whole for two `planes`, and else as fp16. */
+const char *emit_eight(Emitter *e, const Node *operand, const Reg *values, bool planes);
 
 /* Values (value.c) */
 
@@ -159,6 +162,9 @@ bool pairs_can_compute(const Node *node);
 
 /* What a reduction starts from. */
 const char *emit_identity(Emitter *e, const Node *node);
+
+/* Makes the values just computed for the node those that every reader of it sees, in this kernel and in others. */
+void emit_settle(Emitter *e, const Node *node, Reg *values, int count);
 
 /* Gives the lanes of a node that the template computes. */
 void emit_know(Emitter *e, const Node *node, const Reg *lanes);
@@ -189,7 +195,5 @@ void emit_fragments(Emitter *e, bool planes);
 
 /* The lanes that a thread should take along the innermost axis of `count` elements. */
 int vector_lanes(const Emitter *e, int64_t count);
-
-static inline int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a < 0 ? -a : a; }
 
 #endif

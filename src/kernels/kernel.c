@@ -3,8 +3,7 @@
 #include "kernels/emit.h"
 
 Target kernel_target(const ingot_device_info *device, const GraphState *state) {
-  Target target = {
-      .device = device, .generic = state->generic, .fp16 = state->fp16, .scalar = state->scalar, .pick = state->pick};
+  Target target = {.device = device, .generic = state->generic, .scalar = state->scalar, .pick = state->pick};
   target.subgroup_size = device->subgroup_size;
   bool usable = device->features & INGOT_FEATURE_MATRIX && !state->plain;
   for (uint32_t i = 0; usable && i < device->matrix_shape_count; i++) {
@@ -76,14 +75,14 @@ static void survey_node(Surveyor *s, Node *node) {
     *PUSH(s->g->arena, s->survey.reads) = node;
     return;
   }
-  note(s, node->signature, node->loose);
+  note(s, node->signature, plan->quick + 2u * plan->pinned + 4u * plan->watched + 8u * plan->format);
   for (int i = 0; i < node->input_count; i++) survey_node(s, node->input[i]->node);
   *PUSH(s->g->arena, s->survey.computed) = node;
 }
 
 Survey kernel_survey(Graph *g, const Group *group, const Target *target) {
   Surveyor s = {g, group};
-  note(&s, target->generic, target->fp16 + 2 * (uint64_t)target->planes);
+  note(&s, target->generic, g->state->fp16 + 2u * target->planes + 4u * g->state->wide);
   for (size_t i = 0; i < group->stores.count; i++) survey_node(&s, group->stores.at[i]);
   return s.survey;
 }
@@ -126,6 +125,7 @@ Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const
   (group->anchor ? anchored[group->anchor->kind] : group->reductions.count ? generate_reduce : generate_map)(&e);
   size_t pushed = kernel_push_words(target->device);
   emit_define(&e, "PUSH_WORDS", (int64_t)(kernel.words.count > pushed ? pushed + 2 : kernel.words.count));
+  emit_define(&e, "SITES", (int64_t)MIN(e.watched.count, WATCH_SITES));
   emit_define(&e, "MATRIX", kernel.matrix_units);
   emit_define(&e, "SUBGROUP", kernel.full_subgroups ? target->device->subgroup_size : 1);
   return kernel;
@@ -149,7 +149,7 @@ const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *targ
   for (size_t i = 0; i < COUNT_OF(features); i++)
     text_format(&text, "#define HAS_%s %d\n", features[i].name, !!(target->device->features & features[i].bit));
   text_format(&text, "#define EXACT_DIVISION %s\n", target->device->kind == INGOT_DEVICE_SOFTWARE ? "true" : "false");
-  text_format(&text, "%s%s%s%s", text_string(&kernel->defines), memory_glsl, types_glsl, ops_glsl);
+  text_format(&text, "%s%s%s%s%s", text_string(&kernel->defines), memory_glsl, watch_glsl, types_glsl, ops_glsl);
   if (!(target->device->features & INGOT_FEATURE_INT64)) text_add(&text, pair_glsl);
   for (int bits = 32; bits <= 64; bits *= 2)
     text_format(&text, "#if %s\n#define REAL_BITS %d\n%s#if USES_FUNCTIONS\n%s#endif\n#undef REAL_BITS\n#endif\n",

@@ -6,7 +6,14 @@
 #include "graph/passes.h"
 
 /* The words of the status that kernels set, and the host reads after a run. */
-enum { STATUS_INDEX, STATUS_OVERFLOW, STATUS_RANGE, STATUS_WORDS };
+enum { STATUS_INDEX, STATUS_OVERFLOW, STATUS_RANGE, STATUS_WITNESSED, STATUS_WORDS };
+
+/* What a kernel's sampled workgroups saw of the tensors that it rounds to fp16; see watch.glsl. */
+enum { WATCH_SITES = 4, WITNESSES = 16, WATCH_SHARED_BYTES = 8 * WATCH_SITES };
+enum { SAW_ENOUGH, SAW_ZEROS, SAW_TINY };
+typedef struct Witnesses {
+  uint32_t saw[WATCH_SITES][WITNESSES];
+} Witnesses;
 
 /* Tilings that were chosen before. All zeros is empty. */
 typedef struct TilingCache {
@@ -22,9 +29,8 @@ typedef struct Target {
   ingot_matrix_shape fragment; /* all zeros where matrix units are not to be used */
   uint32_t subgroup_size;      /* of kernels that need no other */
   bool generic;                /* sizes are arguments, so that other shapes can use the same kernel */
-  bool fp16;
-  bool planes; /* fp32 products may use the matrix units */
-  bool scalar; /* this and the next are the graph's */
+  bool planes;                 /* fp32 products may use the matrix units */
+  bool scalar;                 /* this and the next are the graph's */
   int pick;
 } Target;
 
@@ -49,7 +55,8 @@ typedef struct Survey {
 
 Survey kernel_survey(Graph *g, const Group *group, const Target *target);
 
-/* Two words of a kernel's arguments that hold the address of an operand; -1 stands for the status. */
+/* Two words of a kernel's arguments that hold the address of an operand, or of one of these. */
+enum { OPERAND_STATUS = -1, OPERAND_WITNESSES = -2 };
 typedef struct AddressWord {
   int word, operand;
 } AddressWord;

@@ -38,7 +38,7 @@ static void generate_load_a(Emitter *e, const Product *p, Value a, bool ragged) 
   lanes_walk(e, lanes, a, rows_end, a->shape.rank, row);
   const Reg *values = emit_value_or_zero(e, a->node, lanes);
   emit_line(e, "  return %s;",
-            p->tiling.matrix ? emit_eight(e, a->type, values, p->tiling.planes) : emit_quad(e, values));
+            p->tiling.matrix ? emit_eight(e, a->node, values, p->tiling.planes) : emit_quad(e, values));
   emit_close(e);
 }
 
@@ -183,6 +183,6 @@ void generate_pack(Emitter *e) {
   define_packed(e, &open, node);
   emit_open(e, "Eight load_b(int batch, int k, int n)");
   const Reg *values = load_b_block(e, &open, b, along_k ? 8 : 1, along_k ? 1 : 8, true, true);
-  emit_line(e, "  return %s;", emit_eight(e, b->type, values, p->tiling.planes));
+  emit_line(e, "  return %s;", emit_eight(e, b->node, values, p->tiling.planes));
   emit_close(e);
 }

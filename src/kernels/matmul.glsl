@@ -40,6 +40,9 @@ int batch, first_m, first_n, round_k, team_m, team_n, team_k;
 Loaded a_ahead[DEPTH][A_LOADS];
 Share b_ahead[RING][COLS * PLANES];
 Sum sums[ROWS][COLS];
+#if PLANES == 2
+Sum margins[ROWS][COLS];
+#endif
 
 // Load i of a thread is this far below its first one.
 const int A_STRIDE = THREADS / A_CELLS;
@@ -101,8 +104,12 @@ void multiply(int slot, int step, int a_start) {
     }
   }
 #if PLANES == 2
-  Right small[COLS];
-  UNROLL for (int col = 0; col < COLS; col++) small[col] = b[2 * col] * float16_t(1.0 / LOW_SCALE);
+  Right small[COLS], sizes[COLS];
+  UNROLL for (int col = 0; col < COLS; col++) {
+    small[col] = b[2 * col] * float16_t(1.0 / LOW_SCALE);
+    sizes[col] = b[2 * col];
+    TAKE_ALLOWANCE(sizes[col], WEIGHT_ALLOWANCE)
+  }
 #endif
   UNROLL for (int row = 0; row < ROWS; row++) {
     Left a;
@@ -110,6 +117,8 @@ void multiply(int slot, int step, int a_start) {
     UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = coopMatMulAdd(a, b[col * PLANES], sums[row][col]);
 #if PLANES == 2
     UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = coopMatMulAdd(a, b[2 * col + 1], sums[row][col]);
+    TAKE_ALLOWANCE(a, ALLOWANCE)
+    UNROLL for (int col = 0; col < COLS; col++) margins[row][col] = coopMatMulAdd(a, sizes[col], margins[row][col]);
     coopMatLoad(a, cells, a_start + row * TEAMS_M * FM * A_PITCH + A_CELLS, A_PITCH, BY_ROWS);
     UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = coopMatMulAdd(a, small[col], sums[row][col]);
 #endif
@@ -173,7 +182,7 @@ Sum earlier[ROWS][COLS];
 void accumulate() {
   buffer_start = 0;
   TIMES(DEPTH, start_stage)
-  EACH_SUM(earlier[row][col] = Sum(0.0));
+  EACH_SUM(margins[row][col] = earlier[row][col] = Sum(0.0));
   more = true;
   LOOP for (int round = 1; round < STAGES / DEPTH; round++, round_k += DEPTH * BK) {
     TIMES(DEPTH, run_stage)
@@ -200,6 +209,35 @@ void fetch_items(int pass) {
   }
 }
 
+#if PLANES == 2
+// One team's share of k may well hold nothing but tiny terms, so on a doubt the teams add up their margins.
+void check_margins() {
+  float least = 2.0 * ALLOWANCE * WEIGHT_ALLOWANCE * float(STAGES * BK * TAPS);
+  bool holds = true;
+  EACH_SUM(holds = holds && margins_hold(margins[row][col], least));
+  if (TEAMS_K > 1) {
+    barrier();
+    if (thread_index() == 0) cells[0].x = 0u;
+    barrier();
+    if (!holds) cells[0].x = 1u;
+    barrier();
+    if (cells[0].x == 0u) return;
+    holds = true;
+    UNROLL for (int row = 0; row < ROWS; row++) {
+      barrier();
+      UNROLL for (int col = 0; col < COLS; col++) share_sum(margins[row][col], (team_k * TEAMS_M + team_m) * FM * SUM_PITCH + (col * TEAMS_N + team_n) * FN / 4);
+      barrier();
+      LOOP for (int i = thread_index(); i < TEAMS_M * FM * BN; i += THREADS) {
+        float margin = 0.0;
+        LOOP for (int t = 0; t < TEAMS_K; t++) margin += uintBitsToFloat(cells[(t * TEAMS_M * FM + i / BN) * SUM_PITCH + i % BN / 4][i % 4]);
+        holds = holds && margin_holds(margin, least);
+      }
+    }
+  }
+  if (!holds) report_range();
+}
+#endif
+
 void finish(int part) {
   int n = first_n + item_column();
   LOOP for (int pass = 0; pass < ROWS / PASS_ROWS; pass++) {
@@ -221,9 +259,6 @@ void finish(int part) {
     UNROLL for (int item = 0; item < ITEMS; item++) {
       int m = first_m + pass * PASS_M + item_row(item);
       if (((item + 1) * ITEM_STRIDE <= PASS_M || item_row(item) < PASS_M) && (RAGGED_M == 0 || m < M) && (RAGGED_N == 0 || n < N)) {
-#if PLANES == 2
-        watch_range(totals[item][0], totals[item][1], n + VECTOR <= N);
-#endif
         store(item, part, batch, m, n, totals[item]);
       }
     }
@@ -262,5 +297,8 @@ void work() {
     UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = Sum(0);
   if (FETCH_FIRST) fetch_items(0);
   accumulate();
+#if PLANES == 2
+  check_margins();
+#endif
   finish(part);
 }

@@ -16,10 +16,10 @@ const int FRAGMENT_BYTES = FK * FN * 2, SHARE_WORDS = FK * FN / SUBGROUP / 2;
 layout(buffer_reference, buffer_reference_align = 16) restrict buffer Packed { uvec4 v[]; };
 
 // An fp32 operand is two PLANES of fp16: its rounded value, and the rest times LOW_SCALE. Three products of planes then
-// give 22 bits, for operands from 2^-14 to 65504. Smaller ones are off by up to 2^-36.
+// give 22 bits, for operands from 2^-14 to 65504. Smaller ones are off by up to 2^-34.
 const float LOW_SCALE = 2048.0;
 // The weights of a product come with each column's largest near 1, and are packed this much larger. Their rest is then
-// large enough without LOW_SCALE.
+// large enough without LOW_SCALE, and they are off by up to 2^-23.
 const float WEIGHT_SCALE = 8192.0;
 
 // PUT stores eight operands in a cell of the template's shared memory, and their low plane `distance` cells further on.
@@ -27,36 +27,49 @@ const float WEIGHT_SCALE = 8192.0;
 #define Eight uvec4
 #define NEGATED(x) (x ^ 0x80008000u)
 #define PUT(cell, distance, x, low_scale) cells[cell] = x
-#define watch_range(low, high, whole)
 #else
 #define Eight mat2x4
 #define NEGATED(x) (-x)
+#define PUT(cell, distance, x, low_scale) cells[cell] = high_plane(x), cells[cell + distance] = low_plane(x, low_scale)
+
 uvec4 halves_of(Eight x) {
   return uvec4(pack_halves(x[0].x, x[0].y), pack_halves(x[0].z, x[0].w), pack_halves(x[1].x, x[1].y), pack_halves(x[1].z, x[1].w));
 }
 
-#define PUT(cell, distance, x, low_scale) cells[cell] = halves_of(x), cells[cell + distance] = low_plane(x, low_scale)
+// Only zero has a high plane of zero.
+const float LEAST_HALF = exp2(-24.0);
+vec4 lifted(vec4 x) { return mix(x, vec4(LEAST_HALF), lessThan((floatBitsToUint(x) << 1) - 1u, uvec4(floatBitsToUint(LEAST_HALF) << 1))); }
+uvec4 high_plane(Eight x) { return halves_of(Eight(lifted(x[0]), lifted(x[1]))); }
 
 uvec4 low_plane(Eight x, float low_scale) {
-  uvec4 high = opaque(halves_of(x));
+  uvec4 high = opaque(high_plane(x));
   Eight rounded = Eight(unpackHalf2x16(high.x), unpackHalf2x16(high.y), unpackHalf2x16(high.z), unpackHalf2x16(high.w));
-  uvec4 low = halves_of((x - rounded) * low_scale);
-  // Values that would all vanish leave the least trace, so that watch_range can tell them from zeros.
-  vec4 size = max(abs(x[0]), abs(x[1]));
-  if (floatBitsToUint(max(max(size.x, size.y), max(size.z, size.w))) - 1u < floatBitsToUint(exp2(-35.0))) low.x |= 1u;
-  return low;
+  return halves_of((x - rounded) * low_scale);
 }
 
-// Reports eight results whose operands may have left that range. One that was too large leaves them infinite or NaN.
-// Cancellation makes a single result tiny, but small operands make many. `whole` says that none of the eight is padding.
-void watch_range(vec4 low, vec4 high, bool whole) {
-  const float TINY = exp2(-19.0);
-  vec4 a = abs(low), b = abs(high), least = min(a, b);
-  bool finite = dot(a + b, vec4(1.0)) < INFINITY;
-  if (finite && min(min(least.x, least.y), min(least.z, least.w)) >= TINY) return;
-  float nonzero = dot(sign(a) + sign(b), vec4(1.0)), ample = dot(step(TINY, a) + step(TINY, b), vec4(1.0));
-  if (!finite || nonzero - ample >= 4.0 || (whole && nonzero > 0.0 && ample == 0.0)) store32(at(STATUS, 2, 4), 1u);
+// A fourth product proves that tiny operands did no harm. It takes each operand's magnitude less an allowance, which is
+// 2^18 times what a tiny one may be off by. Its sum, the margin, is positive only if all those errors together are
+// below 2^-18 of the sum of the terms' magnitudes. It is zero if every term is, and not finite after an overflow.
+const float ALLOWANCE = exp2(-16.0), WEIGHT_ALLOWANCE = exp2(-5.0);
+f16vec2 less_allowance(f16vec2 x, float allowance) { return abs(x) - f16vec2(notEqual(x, f16vec2(0.0))) * float16_t(allowance); }
+
+#define TAKE_ALLOWANCE(fragment, allowance)                                                                            \
+  UNROLL for (int e = 0; e < fragment.length(); e += 2) {                                                              \
+    f16vec2 pair = less_allowance(f16vec2(fragment[e], fragment[e + 1]), allowance);                                   \
+    fragment[e] = pair.x;                                                                                              \
+    fragment[e + 1] = pair.y;                                                                                          \
+  }
+
+// Two tiny operands add the product of their allowances to the margin, so `least` is twice that for each term.
+bool margin_holds(float margin, float least) { return margin == 0.0 || (margin >= least && margin < INFINITY); }
+
+bool margins_hold(Sum margins, float least) {
+  bool holds = true;
+  UNROLL for (int e = 0; e < margins.length(); e++) holds = holds && margin_holds(margins[e], least);
+  return holds;
 }
+
+void report_range() { store32(at(STATUS, 2, 4), 1u); }
 #endif
 
 void subgroup_sync() {

@@ -54,7 +54,8 @@ int group_index() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGr
 
 int thread_index() { return int(gl_LocalInvocationID.x); }
 
-// Hides where the bits came from. Mesa takes a conversion to fp16 and back for no change at all.
+// Hides where the bits came from. Mesa takes a conversion to fp16 and back for no change at all, and any compiler may
+// fuse a product into one reader's sum and round it for another.
 #define opaque(bits) ((bits) ^ gl_WorkGroupID.z)
 
 // Of numbers that are not negative; the signed forms cost more.
@@ -129,27 +130,3 @@ void store2(Address a, int shift, uint value) { store_bits(a, shift, 2, value); 
 
 // An argument beyond those that push constants hold.
 uint spilled(int word) { return load32(at(address(push.word[PUSH_WORDS - 2], push.word[PUSH_WORDS - 1]), word, 4)); }
-
-// The words of the status are numbered in kernel.h.
-void report_index(Address status) { store32(status, 1u); }
-
-// Orders finite numbers by their magnitude, and puts infinity and NaN below them all.
-uvec4 finite_rank(vec4 x) { return (floatBitsToUint(x) << 1) + 0x01000000u; }
-
-// Of all that the thread has narrowed to fp16. A test at each value would make every load wait for the one before.
-uint largest_rank;
-
-void watch_overflow(vec4 low, vec4 high) {
-  uvec4 rank = max(finite_rank(low), finite_rank(high));
-  largest_rank = max(largest_rank, max(max(rank.x, rank.y), max(rank.z, rank.w)));
-}
-
-void work(); // the template's
-
-void main() {
-  largest_rank = 0u;
-  work();
-#ifdef STATUS
-  if (largest_rank >= finite_rank(vec4(65520.0)).x) store32(at(STATUS, 1, 4), 1u);
-#endif
-}

@@ -5,18 +5,13 @@
 
 enum { FEW_ROWS = 8, MAX_LOOKAHEAD = 6, MAX_TAPS = 7, MAX_HALO = 32, PROBES = 4 };
 
-static bool has_half_operands(const Node *node, const Target *target) {
-  return (node->input[0]->type == INGOT_FLOAT16 && type_is_float(node->type)) ||
-         (node->type == INGOT_FLOAT32 && target->fp16 && node->loose);
-}
-
-static bool suits_matrix_units(const Node *node, const Target *target) {
+static bool suits_matrix_units(const Graph *g, const Node *node, const Target *target) {
   const Product *p = &node->u.product;
   if (!target->fragment.m || target->scalar || p->k < 8) return false;
   /* Packing an operand in every run pays only if enough rows use it. */
   const Node *b = node->input[1]->node;
   bool packed_once = b->constant && !b->bulky, ample = p->m > FEW_ROWS && p->n > FEW_ROWS;
-  if (has_half_operands(node, target)) return packed_once || ample;
+  if (product_takes_halves(g->state, node)) return packed_once || ample;
   /* Planes need the scale of each column ahead of the run. */
   return target->planes && node->type == INGOT_FLOAT32 && b->constant && ample;
 }
@@ -53,7 +48,7 @@ static int sliding_axis(const Node *node, const Target *target, int *dilation) {
   return 0;
 }
 
-static Problem describe(const Node *node, const Target *target) {
+static Problem describe(const Graph *g, const Node *node, const Target *target) {
   const Product *p = &node->u.product;
   Problem problem;
   memset(&problem, 0, sizeof problem);
@@ -62,8 +57,8 @@ static Problem describe(const Node *node, const Target *target) {
   problem.n = target->generic && !p->fixed ? size_class(p->n) : p->n;
   problem.k = target->generic && !p->fixed ? size_class(p->k) : p->k;
   problem.element_bytes = MAX(ingot_type_bits(node->type) / 8, 4);
-  problem.matrix = suits_matrix_units(node, target);
-  problem.planes = problem.matrix && !has_half_operands(node, target);
+  problem.matrix = suits_matrix_units(g, node, target);
+  problem.planes = problem.matrix && !product_takes_halves(g->state, node);
   problem.sum_is_free = feeds_row_program(node, p->n, 0);
   problem.gathered = node->input[0]->windowed && tensor_count(node->input[0]) > node->input[0]->node->count;
   problem.known_k = p->fixed || !target->generic;
@@ -82,6 +77,7 @@ static Value packed(Graph *g, const Node *product, Value b, bool planes, const T
   node.shape = *SHAPE(p->batch, round_up(p->n, target->fragment.n), round_up(p->k, target->fragment.k), 1 + planes);
   node.count = shape_count(&node.shape);
   node.u.product = (Product){.batch = p->batch, .n = p->n, .k = p->k, .batch_rank = p->batch_rank, .fixed = p->fixed};
+  node.u.product.quantised = p->quantised;
   node.u.product.tiling.planes = planes;
   return tensor_over(g, graph_add(g, &node), &node.shape, NULL);
 }
@@ -96,7 +92,9 @@ static Value normalize_columns(Graph *g, Value *b, int batch_rank) {
   Value powers = graph_copy(g, graph_bitcast(g, bits, INGOT_FLOAT32), NULL, true);
   Value inverses =
       graph_binary(g, OP_SUB, graph_integer(g, INGOT_INT32, 2 * (int64_t)ONE), graph_bitcast(g, powers, INGOT_INT32));
-  *b = graph_binary(g, OP_MUL, *b, graph_bitcast(g, inverses, INGOT_FLOAT32));
+  /* A weight must not vanish in the division, or no margin could tell that it was there. */
+  Value trace = graph_binary(g, OP_MUL, graph_unary(g, OP_SIGN, *b), graph_number(g, INGOT_FLOAT32, 0x1p-100));
+  *b = graph_binary(g, OP_ADD, graph_binary(g, OP_MUL, *b, graph_bitcast(g, inverses, INGOT_FLOAT32)), trace);
   return powers;
 }
 
@@ -114,7 +112,7 @@ static Node *scale_columns(Graph *g, Node *product, Value powers) {
 /* A copy of the weights that threads can read a vector at a time, unless they are stored so already. */
 static Value laid_out(Graph *g, const Node *product, const Target *target) {
   Value b = product->input[1];
-  bool narrow = target->fp16 && product->loose && b->type == INGOT_FLOAT32 && !target->scalar;
+  bool narrow = g->state->fp16 && product->loose && b->type == INGOT_FLOAT32 && !target->scalar;
   /* A software device converts each weight again for every few rows, which costs it more than reading wider ones. */
   if (target->scalar && b->node->bulky && b->type != product->type && product->u.product.m > FEW_ROWS)
     return graph_copy(g, graph_cast(g, b, product->type), NULL, true);
@@ -174,7 +172,7 @@ void kernel_prepare_products(Schedule *s, const Target *target, TilingCache *cac
     int64_t span = node->kind == NODE_ATTENTION ? attention_span(node, target) : 0;
     if (span) graph_split_attention(s->g, node, span);
     if (node->kind != NODE_MATMUL || node->u.product.tiling.split) continue;
-    Problem problem = describe(node, target);
+    Problem problem = describe(s->g, node, target);
     prepare(s->g, node, find_tiling(&problem, target, cache), target);
   }
 }

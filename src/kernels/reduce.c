@@ -75,6 +75,9 @@ static Rows find_rows(Emitter *e) {
   r.across = !(first->u.axes >> innermost & 1);
   Walk inner = tensor_walk(r.across ? &r.kept : &r.reduced, 0, domain->shape.rank);
   r.lanes = vector_lanes(e, inner.dim[inner.rank - 1]);
+  /* Threads exchange a candidate for each row of a vector, and candidates are large. */
+  for (size_t i = 0; r.across && i < e->group->reductions.count; i++)
+    if (op_finds_extreme(e->group->reductions.at[i]->op)) r.lanes = 1;
   int64_t length = tensor_count(&r.reduced);
   r.count = r.across ? first->count / r.lanes : first->count;
   r.length = r.across ? length : length / r.lanes;
@@ -120,9 +123,25 @@ static void end_passes(Emitter *e, const Rows *r) {
   if (!r->passes) emit_close(e);
 }
 
+/* The GLSL type in which a reduction's partial results are held. */
+static const char *total_type(Emitter *e, const Node *node) {
+  return op_finds_extreme(node->op) ? "Candidate" : type_register(e, node->type);
+}
+
+static const Reg *load_terms(Emitter *e, const Node *node, const Lanes *lanes) {
+  const Reg *values = emit_input(e, node->input[0], lanes);
+  if (!op_finds_extreme(node->op)) return values;
+  const Reg *labels = emit_input(e, node->input[1], lanes);
+  Reg *candidates = NEW(e->arena, Reg, (size_t)lanes->count);
+  for (int lane = 0; lane < lanes->count; lane++)
+    candidates[lane].text = emit_text(e, "Candidate(rank_of(%s, %d), %s)", values[lane].text,
+                                      node->op == OP_ARG_MIN ? -1 : 0, labels[lane].text);
+  return candidates;
+}
+
 static void reduce(Emitter *e, const Rows *r, const Pass *held, Node *node, int number) {
-  const char *type = type_register(e, node->type);
-  const char *start = emit_identity(e, node);
+  const char *type = total_type(e, node);
+  const char *start = op_finds_extreme(node->op) ? "NO_CANDIDATE" : emit_identity(e, node);
   emit_line(e, "  %s total%d[WIDTH];\n  UNROLL for (int i = 0; i < WIDTH; i++) total%d[i] = %s;", type, number, number,
             start);
   Reg *totals = NEW(e->arena, Reg, (size_t)r->lanes);
@@ -130,15 +149,17 @@ static void reduce(Emitter *e, const Rows *r, const Pass *held, Node *node, int 
     totals[lane].text = emit_text(e, "total%d[%d]", number, r->across ? lane : 0);
   for (int step = 0; step < r->steps; step++) {
     Pass pass = begin_pass(e, r, held, step);
-    const Reg *values = emit_input(e, node->input[0], pass.lanes);
+    const Reg *values = load_terms(e, node, pass.lanes);
     for (int lane = 0; lane < r->lanes; lane++)
       emit_line(e, "  if (%s) %s = reduce%d(%s, %s);", pass.inside ? pass.inside : "true", totals[lane].text, number,
                 totals[lane].text, values[lane].text);
   }
   end_passes(e, r);
   emit_line(e, "  combine%d(total%d);", number, number);
-  for (int lane = 0; type_is_integer(node->type) && lane < r->lanes; lane++)
-    totals[lane].text = emit_op(e, OP_OR, node->type, totals[lane].text, totals[lane].text);
+  for (Reg *total = totals; type_is_integer(node->type) && total < totals + r->lanes; total++)
+    total->text = op_finds_extreme(node->op) ? emit_text(e, "%s.z", total->text)
+                                             : emit_op(e, OP_OR, node->type, total->text, total->text);
+  emit_settle(e, node, totals, r->lanes);
   emit_know(e, node, totals);
 }
 
@@ -171,15 +192,17 @@ static void preload(Emitter *e, Node *node, const Lanes *lanes, int *budget) {
 }
 
 static void declare_reductions(Emitter *e) {
-  static const char *const names[] = {[OP_ADD] = "add", [OP_MUL] = "mul", [OP_MIN] = "min", [OP_MAX] = "max"};
+  static const char *const names[] = {[OP_ADD] = "add", [OP_MUL] = "mul",      [OP_MIN] = "min",
+                                      [OP_MAX] = "max", [OP_ARG_MIN] = "best", [OP_ARG_MAX] = "best"};
   const NodeList *list = &e->group->reductions;
   for (int i = 0; i < (int)list->count; i++) {
-    const char *type = type_register(e, list->at[i]->type);
+    const char *type = total_type(e, list->at[i]);
     bool declared = false;
-    for (int j = 0; j < i; j++) declared |= !strcmp(type, type_register(e, list->at[j]->type));
+    for (int j = 0; j < i; j++) declared |= !strcmp(type, total_type(e, list->at[j]));
     if (!declared) emit_line(e, "shared %s exchange_%s[WIDTH * THREADS];", type, type);
     emit_line(e, "#define reduce%d op_%s\nCOMBINE(combine%d, %s, reduce%d, exchange_%s)", i, names[list->at[i]->op], i,
               type, i, type);
+    if (op_finds_extreme(list->at[i]->op)) e->kernel->prelude = search_glsl;
     /* Shuffles of 64 bits are a feature of their own. */
     if (ingot_type_bits(list->at[i]->type) == 64) e->kernel->full_subgroups = false;
   }

@@ -31,7 +31,7 @@ Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *targe
   tile.threads = t->teams_m * t->teams_n * t->teams_k * tiling_lanes(t->matrix, target);
   tile.stages = round_up(ceil_div(ceil_div(k, tile.k), t->split), t->depth);
   tile.sum_padding = t->matrix ? 2 : 0;
-  int room = shared_bytes(target) / cell_bytes, vector = t->matrix ? 8 : 4;
+  int room = (shared_bytes(target) - WATCH_SHARED_BYTES) / cell_bytes, vector = t->matrix ? 8 : 4;
   int a_cells = (tile.m + (t->taps - 1) * t->dilation) * ((1 + t->planes) * tile.k / vector + 1);
   int row_cells = t->teams_k * t->teams_m * (int)f.m * (tile.n / 4 + tile.sum_padding);
   tile.buffers = tile.stages > 1 && 2 * a_cells <= room && t->thrift < 2 ? 2 : 1;

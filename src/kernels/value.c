@@ -72,7 +72,7 @@ bool pairs_can_compute(const Node *node) {
   if (node->kind == NODE_MAP && node->op == OP_CAST)
     return ingot_type_bits(node->type) != ingot_type_bits(node->input[0]->type);
   if (node->kind == NODE_MAP) return pair_text[node->op] || node->op == OP_COPY || node->op == OP_WHERE;
-  return node->kind == NODE_PAD || node->kind == NODE_TAKE;
+  return node->kind == NODE_PAD || node->kind == NODE_TAKE || op_finds_extreme(node->op);
 }
 
 static const char *rounded(Emitter *e, ingot_type type, const char *value) {
@@ -114,17 +114,12 @@ static const char *wrap_index(Emitter *e, ingot_type type, const char *index, co
 
 Reg *emit_input(Emitter *e, Value x, const Lanes *lanes) { return emit_value(e, x->node, lanes_through(e, lanes, x)); }
 
-static bool is_number(Emitter *e, Node *node) {
-  if (node_is_map(node, OP_COPY) && !node->plan.stored) node = node->input[0]->node;
-  return node->plan.literal && type_is_float(node->type) &&
-         !isnan(scalar_load(node->type, host_evaluate(e->g, node), 0).f);
-}
-
 static const char *map_text(Emitter *e, const Node *node) {
-  bool quick = node->loose && (node->type == INGOT_FLOAT16 || (node->type == INGOT_FLOAT32 && e->target->fp16));
+  double bound;
   if (type_is_pair(e, node->input[0]->type)) return pair_text[node->op];
-  if (quick && quick_text[node->op]) return quick_text[node->op];
-  if ((node->op == OP_MIN || node->op == OP_MAX) && is_number(e, node->input[1]->node))
+  if (node->plan.quick && quick_text[node->op]) return quick_text[node->op];
+  if ((node->op == OP_MIN || node->op == OP_MAX) && type_is_float(node->type) &&
+      node_is_number(node->input[1]->node, &bound) && !isnan(bound))
     return node->op == OP_MIN ? "at_most" : "at_least";
   return op_text[node->op];
 }
@@ -164,6 +159,15 @@ static Reg guarded(Emitter *e, ingot_type type, Reg value, Guard guard, const ch
   return (Reg){emit_let(e, type_register(e, type), "%s ? %s : %s", guard, value.text, otherwise)};
 }
 
+/* What the mask hides is not loaded. */
+static void compute_masked(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
+  const Reg *mask = emit_input(e, node->input[0], lanes);
+  Lanes *shown = lanes_through(e, lanes, node->input[1]);
+  for (int lane = 0; lane < lanes->count; lane++)
+    shown->guard[lane] = guard_both(e, lanes->guard[lane], emit_let(e, "bool", "%s", mask[lane].text));
+  memcpy(values, emit_value_or_zero(e, node->input[1]->node, shown), (size_t)lanes->count * sizeof *values);
+}
+
 static void compute_pad(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
   Value x = node->input[0];
   Lanes *inner = lanes_copy(e, lanes);
@@ -188,9 +192,7 @@ static void compute_pad(Emitter *e, const Node *node, const Lanes *lanes, Reg *v
   }
   const Reg *in = emit_value(e, x->node, inner);
   const Reg *around = emit_input(e, node->input[1], lanes);
-  Node *fill = node->input[1]->node;
-  if (node_is_map(fill, OP_COPY) && !fill->plan.stored) fill = fill->input[0]->node;
-  bool zero = fill->plan.literal && !scalar_load(fill->type, host_evaluate(e->g, fill), 0).i;
+  bool zero = node_is_zero(node->input[1]->node);
   for (int lane = 0; lane < lanes->count; lane++)
     values[lane] = zero && in[lane].zero_unless_guard
                        ? in[lane]
@@ -267,6 +269,25 @@ const char *emit_identity(Emitter *e, const Node *node) {
   return emit_literal(e, node->type, *graph_read(e->g, identity));
 }
 
+void emit_settle(Emitter *e, const Node *node, Reg *values, int count) {
+  const Placement *plan = &node->plan;
+  if (!type_is_float(node->type) || node->constant || node == e->group->root) return;
+  bool narrow = ingot_type_bits(plan->format) < 32 && (plan->stored || plan->pinned);
+  /* A sum cannot be fused into what reads it, and an epilogue is computed once. */
+  bool safe = e->group->anchor && (node->op == OP_ADD || node->op == OP_SUB);
+  for (Reg *value = values; value < values + count; value++) {
+    bool fits = value->word ? value->format == plan->format : value->unrounded && plan->format == INGOT_FLOAT16;
+    if (narrow && !fits) {
+      const char *before = plan->format == INGOT_FLOAT16 ? value->text : NULL;
+      *value = (Reg){rounded(e, plan->format, value->text), .unrounded = before};
+    } else if (plan->pinned && !safe && !value->word && !value->unrounded) {
+      ingot_type type = node->type == INGOT_FLOAT64 ? INGOT_FLOAT64 : INGOT_FLOAT32;
+      const char *bits = emit_text(e, "opaque(%s)", emit_encode(e, type, value->text));
+      value->text = emit_let(e, type_register(e, type), "%s", emit_decode(e, type, bits));
+    }
+  }
+}
+
 Reg *emit_value(Emitter *e, Node *node, const Lanes *lanes) {
   size_t count = (size_t)lanes->count;
   for (size_t i = e->known.count; i--;)
@@ -290,7 +311,8 @@ Reg *emit_value(Emitter *e, Node *node, const Lanes *lanes) {
   } else {
     static void (*const compute[])(Emitter *, const Node *, const Lanes *, Reg *) = {
         [NODE_MAP] = compute_map, [NODE_PAD] = compute_pad, [NODE_TAKE] = compute_take, [NODE_FOLD] = compute_fold};
-    compute[node->kind](e, node, lanes, values);
+    (node_masks_operand(node) ? compute_masked : compute[node->kind])(e, node, lanes, values);
+    emit_settle(e, node, values, lanes->count);
   }
   emit_remember(e, &key, sizeof key, values);
   return values;

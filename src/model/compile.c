@@ -217,6 +217,7 @@ static Task lower(Run *run, double *waited) {
   Lowering l = {run, {run->arena, .state = &l.state}, {.evaluate = evaluate, .user = &l}};
   l.state.generic = shapes_will_change(run);
   l.state.fp16 = model->precision == INGOT_PRECISION_FP16;
+  l.state.wide = model->wide;
   l.state.plain = model->plain;
   l.state.plain_fp32 = model->plain_fp32;
   const ingot_device_info *device = ingot_device_describe(model->runtime.device);

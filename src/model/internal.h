@@ -83,6 +83,7 @@ struct ingot_model {
   Mutex lock; /* guards the rest */
   Runtime runtime;
   ingot_precision precision;
+  bool wide;       /* a value did not fit fp16 */
   bool plain_fp32; /* fp32 products keep off the matrix units */
   int64_t usual_batch;
   bool *input_was_read;         /* by lowering, so that plans depend on its values */

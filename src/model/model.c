@@ -124,7 +124,8 @@ static void run_body(void *context) {
 static ingot_status attempt(Run run) {
   ingot_model *model = run.model;
   model->stats = (ingot_run_stats){.precision = model->precision};
-  model->runtime.overflowed = model->runtime.out_of_range = false;
+  model->runtime.beyond_fp16 = NULL;
+  model->runtime.out_of_range = false;
   ingot_status status = arena_try(run.arena, run_body, &run);
   for (size_t i = 0; status && i < run.started_outputs; i++) ingot_tensor_release(&run.outputs[i]);
   for (size_t i = 0; i < run.temporary.count; i++) ingot_buffer_release(run.temporary.at[i]);
@@ -135,11 +136,14 @@ static ingot_status attempt(Run run) {
 
 /* Gives up the shortcut that the latest attempt's values did not fit, if there was one. */
 static bool widen_range(ingot_model *model) {
-  bool from_fp16 = model->runtime.overflowed && model->precision == INGOT_PRECISION_FP16;
+  bool from_fp16 = model->runtime.beyond_fp16 && !model->wide;
   if (!from_fp16 && (!model->runtime.out_of_range || model->plain_fp32)) return false;
   forget_plans(model);
   if (from_fp16) {
-    log_message(INGOT_LOG_WARNING, "a value is too large for fp16, so the model runs at its own precision from now on");
+    log_message(INGOT_LOG_WARNING,
+                "a value is too %s for fp16, so the model's intermediate results are fp32 from now on",
+                model->runtime.beyond_fp16);
+    model->wide = true;
     model->precision = INGOT_PRECISION_MODEL;
   } else {
     log_message(INGOT_LOG_INFO,

@@ -7,6 +7,7 @@ typedef enum Stage { SCALED, CAPPED, MASKED, NORMALISED, STAGE_COUNT } Stage;
 typedef struct Attention {
   Value q, k, v;
   Value bias, allowed; /* optional */
+  Value used;          /* optional: false at the keys that no query may see, which may hold anything */
   Value sink;          /* optional: a score that takes a share of the softmax and has no value */
   bool may_be_empty;   /* a query may have no key left, and then gives zeros */
   Value stages[STAGE_COUNT];
@@ -31,13 +32,20 @@ static Value grouped(Call *c, const Attention *a, Value x) {
   return split_axis(c, x, 1, x->shape.dim[1] == 1 ? 1 : size_of(c, a->k, 1));
 }
 
+/* Keys or values, with zeros in the places that are not used. */
+static Value used_rows(Call *c, const Attention *a, Value x) {
+  return keep_where(c, a->used ? transpose(c, grouped(c, a, a->used)) : NULL, grouped(c, a, x), 0);
+}
+
 static Value raw_scores(Call *c, const Attention *a) {
-  Value products = graph_matmul(c->g, grouped(c, a, a->q), transpose(c, grouped(c, a, a->k)));
+  /* The scores that a node can show are those of the keys as they are. */
+  Value keys = wants_output(c, 3) ? grouped(c, a, a->k) : used_rows(c, a, a->k);
+  Value products = graph_matmul(c->g, grouped(c, a, a->q), transpose(c, keys));
   return times(c, widen(c, products), attention_scale(c, size_of(c, a->q, -1)));
 }
 
 static Value weigh_values(Call *c, const Attention *a, Value weights) {
-  return merge_axes(c, graph_matmul(c->g, cast(c, weights, a->v->type), grouped(c, a, a->v)), 1, 3);
+  return merge_axes(c, graph_matmul(c->g, cast(c, weights, a->v->type), used_rows(c, a, a->v)), 1, 3);
 }
 
 static Value attend(Call *c, Attention *a) {
@@ -52,10 +60,9 @@ static Value attend(Call *c, Attention *a) {
     x = join(c, x, graph_expand(c->g, cast(c, grouped(c, a, a->sink), x->type), &column), 4);
     x = slice(c, graph_softmax(c->g, x, 4), 4, 0, x->shape.dim[4] - 1);
   } else {
-    x = graph_softmax(c->g, x, 4);
+    x = (a->may_be_empty ? graph_masked_softmax : graph_softmax)(c->g, x, 4);
   }
-  a->stages[NORMALISED] = x = a->may_be_empty ? where(c, unary(c, OP_IS_NAN, x), number(c, x, 0), x) : x;
-  return weigh_values(c, a, x);
+  return weigh_values(c, a, a->stages[NORMALISED] = x);
 }
 
 static void show_stage(Call *c, const Attention *a, size_t output, int64_t stage) {
@@ -73,6 +80,12 @@ static void limit_reach(Call *c, Attention *a, Value offset, int64_t left, int64
   Value ahead = subtract(c, key_positions(c, a), places);
   if (right >= 0) a->allowed = both(c, a->allowed, with(c, OP_LESS_EQUAL, ahead, (double)MIN(right, INT32_MAX)));
   if (left >= 0) a->allowed = both(c, a->allowed, at_most(c, number(c, ahead, (double)-MIN(left, INT32_MAX)), ahead));
+}
+
+/* Hides the same keys from every query. */
+static void use_keys(Call *c, Attention *a, Value used) {
+  a->allowed = both(c, a->allowed, used);
+  a->used = both(c, a->used, used);
 }
 
 /* Puts the past before the keys and values, and gives its length. */
@@ -106,10 +119,13 @@ static Value lower_attention(Call *c) {
     if (mask->type != INGOT_BOOL) mask = as_real(c, mask);
     if (columns < keys && (columns > 1 || c->opset > 23))
       mask = pad_axis(c, mask, -1, 0, keys - columns, lowest(c, mask->type));
-    *(mask->type == INGOT_BOOL ? &a.allowed : &a.bias) = mask;
+    if (mask->type == INGOT_BOOL && (rank_of(mask) < 2 || size_of(c, mask, -2) == 1))
+      use_keys(c, &a, mask);
+    else
+      *(mask->type == INGOT_BOOL ? &a.allowed : &a.bias) = mask;
   }
   if (lengths) {
-    a.allowed = both(c, a.allowed, less(c, key_positions(c, &a), per_entry(c, lengths)));
+    use_keys(c, &a, less(c, key_positions(c, &a), per_entry(c, lengths)));
     offset = plus(c, per_entry(c, lengths), (double)-a.q->shape.dim[2]);
   }
   int64_t left = attr_int(c, "left_window_size", -1);
@@ -281,7 +297,9 @@ static Value lower_group_query_attention(Call *c) {
   if (!a.sink && attr_int(c, "smooth_softmax", 0) > 0) a.sink = number(c, a.q, 0);
 
   int64_t window = attr_int(c, "local_window_size", -1);
-  a.allowed = less(c, key_positions(c, &a), per_entry(c, lengths));
+  use_keys(c, &a, less(c, key_positions(c, &a), per_entry(c, lengths)));
+  if (window > 0)
+    a.used = both(c, a.used, less(c, plus(c, per_entry(c, starts), (double)-MIN(window, total)), key_positions(c, &a)));
   a.may_be_empty = window > 0;
   limit_reach(c, &a, per_entry(c, starts), window > 0 ? window - 1 : -1, attr_int(c, "causal", 1) ? 0 : -1);
   Value y = merge_heads(c, attend(c, &a));

@@ -166,10 +166,6 @@ static inline int64_t window_span(const Window *w, int axis) { return (w->size[a
 
 Ints taps_of(Value weights);
 
-/* [N, C, spatial...] with weights [C, M / groups, taps...]. The window's padding crops the result; a negative `after`
- * extends it. */
-Value convolve_transposed(Call *c, Value x, Value weights, const Window *window, int64_t groups);
-
 /* graph_integer_conv, with the node's attributes. */
 Value convolve_steps(Call *c, Value x, Value weights);
 

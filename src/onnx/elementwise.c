@@ -210,7 +210,7 @@ static Value cast_to_field(Call *c, Value x, ingot_type type) {
 static Value cast_input(Call *c, ingot_type type) {
   Value x = input(c, 0);
   if (type_is_float(x->type) && type_is_integer(type) && ingot_type_bits(type) < 8) return cast_to_field(c, x, type);
-  if (x->type == type || ingot_type_bits(type) != 8 || !type_is_float(type)) return cast(c, x, type);
+  if (x->type == type || ingot_type_bits(type) != 8 || !type_is_float(type)) return graph_round_to(c->g, x, type);
   if (type == INGOT_FLOAT8_E8M0) return cast_to_exponent(c, x);
   return attr_int(c, "saturate", 1) ? cast_saturating(c, x, type) : cast(c, x, type);
 }

@@ -58,13 +58,11 @@ static Value reverse_spatial_axes(Call *c, Value x) {
 }
 
 /* The flat position in `x` of the first maximum of each window. */
-static Value maximum_positions(Call *c, const Pool *pool, Value x, Value maxima) {
+static Value maximum_positions(Call *c, const Pool *pool, Value x) {
   Value all = graph_iota(c->g, INGOT_INT32, tensor_count(x));
   Value places = graph_windows(c->g, reshape(c, all, &x->shape), &pool->window, number(c, all, INT32_MAX));
-  Value values = graph_windows(c->g, x, &pool->window, NULL);
-  for (int i = 0; i < pool->spatial; i++) maxima = unsqueeze(c, maxima, -1);
-  Value hit = binary(c, OP_OR, equal(c, values, maxima), unary(c, OP_NOT, equal(c, values, values)));
-  Value first = drop_axes(c, graph_reduce(c->g, OP_MIN, keep_where(c, hit, places, INT32_MAX), pool->taps), pool->taps);
+  Value values = graph_windows(c->g, x, &pool->window, lowest(c, x->type));
+  Value first = drop_axes(c, graph_find_extreme(c->g, OP_MAX, values, places, pool->taps), pool->taps);
   if (attr_int(c, "storage_order", 0))
     first = graph_take(c->g, flatten(c, reverse_spatial_axes(c, reshape(c, all, &reverse_spatial_axes(c, x)->shape))),
                        0, first);
@@ -75,7 +73,7 @@ static Value lower_max_pool(Call *c) {
   Value x = input(c, 0);
   Pool pool = read_pool(c, x);
   Value y = reduce_windows(c, &pool, OP_MAX, x, lowest(c, x->type));
-  if (wants_output(c, 1)) set_output(c, 1, maximum_positions(c, &pool, x, y));
+  if (wants_output(c, 1)) set_output(c, 1, maximum_positions(c, &pool, x));
   return y;
 }
 
@@ -102,7 +100,19 @@ static Value lower_max_unpool(Call *c) {
   return reshape(c, graph_scatter(c->g, OP_COPY, zeros, rows, unsqueeze(c, flatten(c, x), 1)), &shape);
 }
 
-/* A transposed convolution in which each tap has a channel of its own. */
+/* Adds up the axes [taps, windows] at `axis` into the `size` places that they were read from. */
+static Value sum_overlaps(Call *c, Value x, int axis, const Window *w, int i, int64_t size) {
+  int64_t windows = x->shape.dim[axis + 1];
+  Value taps = positions(c, INGOT_INT32, w->size[i], axis, rank_of(x));
+  Value places = plus(c, positions(c, INGOT_INT32, size, axis + 1, rank_of(x)), (double)w->before[i]);
+  Value starts = subtract(c, places, times(c, taps, (double)w->dilation[i]));
+  Value window = clamp(c, with(c, OP_DIV, starts, (double)w->step[i]), 0, (double)windows - 1);
+  Value covers = equal(c, times(c, window, (double)w->step[i]), starts);
+  while (rank_of(window) < rank_of(x)) window = unsqueeze(c, window, 0);
+  Value terms = keep_where(c, covers, graph_take_along(c->g, x, axis + 1, window), 0);
+  return reduce_axis(c, x->type == INGOT_BOOL ? OP_MAX : OP_ADD, terms, axis);
+}
+
 static Value lower_col2im(Call *c) {
   Value x = input_of_rank(c, 0, 3);
   Shape image = shape_from(c, read_ints(c, input(c, 1))), block = shape_from(c, read_ints(c, input(c, 2)));
@@ -110,20 +120,18 @@ static Value lower_col2im(Call *c) {
   Window w = read_window(c, &padded, (Ints){block.dim, (size_t)block.rank});
   int64_t taps = 1;
   for (int i = 0; i < image.rank; i++) {
-    int64_t slack = checked_size(c, "image_shape", image.dim[i], 1) + w.before[i] + w.after[i] - window_span(&w, i);
+    int64_t extent = checked_size(c, "image_shape", image.dim[i], 1) + w.before[i] + w.after[i];
+    int64_t slack = checked_size(c, "the padded image", extent, 1) - window_span(&w, i);
     require(c, slack >= 0, "the block is larger than the image");
     shape_append(c, &places, slack / w.step[i] + 1);
-    w.after[i] -= slack % w.step[i];
     taps = checked_product(c, taps, w.size[i]);
   }
-  int64_t batch = x->shape.dim[0], channels = exact_quotient(c, x->shape.dim[1], taps);
-  Shape columns = shape_join(c, *SHAPE(batch * channels, taps), &places),
-        kernel = shape_join(c, *SHAPE(taps, 1), &block);
-  Value identity = equal(c, positions(c, INGOT_INT32, taps, 0, 2), graph_iota(c->g, INGOT_INT32, taps));
-  Value real = as_real(c, reshape(c, x, &columns));
-  Value y = convolve_transposed(c, real, reshape(c, cast(c, identity, real->type), &kernel), &w, 1);
-  Shape shape = shape_join(c, *SHAPE(batch, channels), &image);
-  return cast(c, reshape(c, y, &shape), x->type);
+  Shape channels = *SHAPE(x->shape.dim[0], exact_quotient(c, x->shape.dim[1], taps));
+  Shape columns = shape_join(c, shape_join(c, channels, &block), &places);
+  Value y = widen(c, reshape(c, x, &columns));
+  for (int i = 0; i < image.rank; i++)
+    y = sum_overlaps(c, move_axis(c, y, 2 + image.rank, 3 + i), 2 + i, &w, i, image.dim[i]);
+  return cast(c, y, x->type);
 }
 
 const Operator pool_operators[] = {

@@ -1,6 +1,7 @@
 /* Matrix products and convolutions. */
 #include "onnx/compose.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static Value multiply_with(Call *c, Value (*product)(Graph *, Value, Value), Value a, Value b) {
@@ -138,47 +139,96 @@ static Value lower_fused_conv(Call *c) {
   return strcmp(name, "Clip") != 0 ? activation(c, name, y, p[0], p[1]) : clamp(c, y, p[0], p[1]);
 }
 
-/* Spreads the elements along an axis `gap` apart, with zeros between. */
-static Value dilate(Call *c, Value x, int axis, int64_t gap) {
-  x = merge_axes(c, pad_axis(c, unsqueeze(c, x, axis + 1), axis + 1, 0, gap - 1, NULL), axis, axis + 2);
-  return slice(c, x, axis, 0, x->shape.dim[axis] - gap + 1);
+/* The outputs of a transposed convolution at each remainder of the stride, a phase, come from a plain convolution with
+ * some of the taps. Neighbouring phases with equally many taps are computed together, as more channels. */
+typedef struct Phases {
+  int64_t first, count;
+  int64_t tap, taps; /* of the first phase */
+  int64_t shift;     /* the stride of the output in which input 0 meets that tap */
+} Phases;
+
+typedef struct Transposed {
+  Value x;
+  const Window *w;
+  int64_t groups;
+  int64_t start[MAX_SPATIAL], strides[MAX_SPATIAL]; /* of the output, in whole strides */
+  LIST(Phases) phases[MAX_SPATIAL];
+  Window plain;
+  int64_t skip[MAX_SPATIAL];
+} Transposed;
+
+static int by_first_phase(const void *a, const void *b) {
+  return (((const Phases *)a)->first > ((const Phases *)b)->first) * 2 - 1;
 }
 
-/* The outputs at each remainder of the stride come from a plain convolution with every stride-th tap. So this computes
- * all the remainders as more channels, and then interleaves them; no product with an inserted zero is needed. */
-Value convolve_transposed(Call *c, Value x, Value weights, const Window *w, int64_t groups) {
+/* Lists the phases that have taps, and gives the distance between the taps of one. */
+static int64_t list_phases(Call *c, Transposed *t, int i) {
+  int64_t step = t->w->step[i], size = t->w->size[i], dilation = t->w->dilation[i], period = step / gcd(step, dilation);
+  for (int64_t tap = 0, count; tap < MIN(size, period); tap += count) {
+    count = dilation > 1 ? 1 : tap < size % period ? size % period : period - tap;
+    *PUSH(c->g->arena, t->phases[i]) =
+        (Phases){tap * dilation % step, count, tap, ceil_div(size - tap, period), tap * dilation / step};
+  }
+  qsort(t->phases[i].at, t->phases[i].count, sizeof(Phases), by_first_phase);
+  return period;
+}
+
+/* Takes [C, M, (tap, phase)...], and gives [N, M, (stride, phase)...]. */
+static Value convolve_phases(Call *c, const Transposed *t, Value weights) {
+  int spatial = rank_of(t->x) - 2;
+  count_steps(c, 8);
+  weights = move_axis(c, split_axis(c, weights, 0, t->groups), 2, 1);
+  for (int i = 0; i < spatial; i++) weights = move_axis(c, weights, 4 + 2 * i, 1 + i);
+  Shape channels = shape_between(&weights->shape, 0, 2 + spatial);
+  Value y = graph_conv(c->g, t->x, merge_axes(c, weights, 0, 2 + spatial), &t->plain, t->groups);
+  for (int i = 0; i < spatial; i++) y = slice(c, y, 2 + i, t->skip[i], t->strides[i]);
+  Shape places = shape_between(&y->shape, 2, 2 + spatial);
+  Shape unmixed = shape_join(c, shape_join(c, *SHAPE(y->shape.dim[0]), &channels), &places);
+  y = reshape(c, y, &unmixed);
+  for (int i = 0; i < spatial; i++) y = move_axis(c, y, 2, 3 + spatial + i);
+  return merge_axes(c, y, 1, 3);
+}
+
+/* The same for all phases of the axes from `i` on. No tap is padded with zeros, which would make NaN of infinity. */
+static Value join_phases(Call *c, Transposed *t, Value weights, int i, const int64_t *periods) {
+  if (i == rank_of(t->x) - 2) return convolve_phases(c, t, weights);
+  int axis = 2 + 2 * i;
+  size_t count = t->phases[i].count;
+  Value *parts = NEW(c->g->arena, Value, count);
+  for (size_t j = 0; j < count; j++) {
+    const Phases *p = &t->phases[i].at[j];
+    Value taps = slice(c, weights, axis, p->tap, (p->taps - 1) * periods[i] + p->count);
+    taps = move_axis(c, graph_unfold(c->g, taps, axis, p->count, periods[i], 1), -1, axis + 1);
+    t->plain.size[i] = p->taps;
+    int64_t reach = window_span(&t->plain, i) - 1, start = t->start[i] - p->shift;
+    t->plain.before[i] = MAX(reach - start, 0);
+    t->plain.after[i] = MAX(start + t->strides[i] - t->x->shape.dim[2 + i], 0);
+    t->skip[i] = MAX(start - reach, 0);
+    int64_t gap = (j + 1 < count ? p[1].first : t->w->step[i]) - p->first - p->count;
+    parts[j] = pad_axis(c, join_phases(c, t, reverse(c, taps, axis), i + 1, periods), axis + 1, 0, gap, NULL);
+  }
+  return graph_concat(c->g, parts, count, axis + 1);
+}
+
+/* [N, C, spatial...] with weights [C, M / groups, taps...]. The window's padding crops the result; a negative `after`
+ * extends it. */
+static Value convolve_transposed(Call *c, Value x, Value weights, const Window *w, int64_t groups) {
   int spatial = rank_of(x) - 2;
-  Window plain = {0};
-  int64_t sizes[MAX_SPATIAL] = {0}, skip[MAX_SPATIAL] = {0};
-  for (int i = spatial; i--;) {
+  Transposed t = {x, w, groups};
+  int64_t sizes[MAX_SPATIAL] = {0}, periods[MAX_SPATIAL] = {0};
+  for (int i = 0; i < spatial; i++) {
     int64_t step = w->step[i], size = x->shape.dim[2 + i];
     sizes[i] = checked_product(c, MAX(size - 1, 0), step) + window_span(w, i) - w->before[i] - w->after[i];
     require(c, size > 0 && sizes[i] > 0, "the output would be empty");
-    if (step > 1 && w->dilation[i] > 1) weights = dilate(c, weights, 2 + i, w->dilation[i]);
-    int64_t given = weights->shape.dim[2 + i], taps = ceil_div(given, step);
-    weights = reverse(c, split_axis(c, pad_axis(c, weights, 2 + i, 0, taps * step - given, NULL), 2 + i, taps), 2 + i);
-    plain.size[i] = taps;
-    plain.step[i] = 1;
-    plain.dilation[i] = step > 1 ? 1 : w->dilation[i];
-    int64_t reach = window_span(&plain, i) - 1;
-    int64_t first = MIN(w->before[i] / step, reach);
-    plain.before[i] = reach - first;
-    plain.after[i] = MAX(ceil_div(w->before[i] + sizes[i], step) - size, 0);
-    skip[i] = w->before[i] - first * step;
+    t.start[i] = w->before[i] / step;
+    t.strides[i] = ceil_div(w->before[i] + sizes[i], step) - t.start[i];
+    periods[i] = list_phases(c, &t, i);
+    t.plain.step[i] = 1;
+    t.plain.dilation[i] = w->dilation[i] * periods[i] / step;
   }
-
-  /* [C, M, (tap, phase)...] becomes [(group, phase..., M), C / groups, tap...]. */
-  weights = move_axis(c, split_axis(c, weights, 0, groups), 2, 1);
-  for (int i = 0; i < spatial; i++) weights = move_axis(c, weights, 4 + 2 * i, 1 + i);
-  Shape channels = shape_between(&weights->shape, 0, 2 + spatial);
-  Value y = graph_conv(c->g, x, merge_axes(c, weights, 0, 2 + spatial), &plain, groups);
-
-  Shape places = shape_between(&y->shape, 2, 2 + spatial);
-  Shape unmixed = shape_join(c, shape_join(c, *SHAPE(x->shape.dim[0]), &channels), &places);
-  y = reshape(c, y, &unmixed);
-  for (int i = 0; i < spatial; i++) y = move_axis(c, y, 2, 3 + spatial + i);
-  y = merge_axes(c, y, 1, 3);
-  for (int i = 0; i < spatial; i++) y = slice(c, merge_axes(c, y, 2 + i, 4 + i), 2 + i, skip[i], sizes[i]);
+  Value y = join_phases(c, &t, weights, 0, periods);
+  for (int i = 0; i < spatial; i++)
+    y = slice(c, merge_axes(c, y, 2 + i, 4 + i), 2 + i, w->before[i] % w->step[i], sizes[i]);
   return y;
 }
 

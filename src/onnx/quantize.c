@@ -60,7 +60,8 @@ static Scaled linear_operands(Call *c) {
 static Value lower_quantize(Call *c) {
   Scaled s = linear_operands(c);
   ingot_type precision = attr_type(c, "precision", s.scale->type == INGOT_FLOAT8_E8M0 ? INGOT_FLOAT32 : s.scale->type);
-  Value steps = as_real(c, cast(c, divide(c, as_real(c, s.x), cast(c, s.scale, as_real(c, s.x)->type)), precision));
+  Value steps =
+      as_real(c, graph_round_to(c->g, divide(c, as_real(c, s.x), cast(c, s.scale, as_real(c, s.x)->type)), precision));
   Value y = store_steps(c, steps, s.zero, s.zero ? s.zero->type : attr_type(c, "output_dtype", INGOT_UINT8));
   return reshape(c, y, &input(c, 0)->shape);
 }

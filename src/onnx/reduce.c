@@ -36,10 +36,9 @@ Value position_of_extreme(Call *c, Op op, Value x, int axis, bool last) {
   int64_t size = size_of(c, x, axis);
   unsigned axes = 1u << graph_axis(c->g, axis, rank_of(x));
   require(c, size || !tensor_count(graph_reduce(c->g, op, x, axes)), "the axis is empty");
-  Value hit = equal(c, x, graph_reduce(c->g, op, x, axes));
-  if (type_is_float(x->type)) hit = binary(c, OP_OR, hit, unary(c, OP_IS_NAN, x));
-  Value candidates = keep_where(c, hit, positions(c, INGOT_INT32, size, axis, rank_of(x)), last ? 0 : INT32_MAX);
-  return graph_reduce(c->g, last ? OP_MAX : OP_MIN, candidates, axes);
+  Value all = positions(c, INGOT_INT32, size, axis, rank_of(x));
+  if (!last) return graph_find_extreme(c->g, op, x, all, axes);
+  return unary(c, OP_NEG, graph_find_extreme(c->g, op, x, unary(c, OP_NEG, all), axes));
 }
 
 static Value lower_arg(Call *c) {
@@ -71,20 +70,18 @@ static Value lower_log_cum_sum_exp(Call *c) {
   return cast(c, sums, x->type);
 }
 
-/* The largest term of the sum is one. Leaving it out keeps the digits of a probability close to one. */
-static Value log_softmax(Call *c, Value x, int axis) {
-  unsigned axes = 1u << graph_axis(c->g, axis, rank_of(x));
-  Value wide = widen(c, x), shifted = subtract(c, wide, reduce(c, MAXIMUM, wide, axes));
-  Value peaks = cast(c, with(c, OP_EQUAL, shifted, 0), shifted->type);
-  Value smaller = reduce(c, SUM, subtract(c, unary(c, OP_EXP, shifted), peaks), axes);
-  Value others = add(c, smaller, with(c, OP_MAX, plus(c, reduce(c, SUM, peaks, axes), -1), 0));
-  return cast(c, subtract(c, shifted, unary(c, OP_LOG1P, others)), x->type);
-}
-
 static Value hardmax(Call *c, Value x, int axis) {
   if (!tensor_count(x)) return x;
   Value all = positions(c, INGOT_INT32, size_of(c, x, axis), axis, rank_of(x));
   return cast(c, equal(c, all, position_of_extreme(c, OP_MAX, x, axis, false)), x->type);
+}
+
+/* The largest term of the sum is one. Leaving it out keeps the digits of a probability close to one. */
+static Value log_softmax(Call *c, Value x, int axis) {
+  unsigned axes = 1u << graph_axis(c->g, axis, rank_of(x));
+  Value wide = widen(c, x), shifted = subtract(c, wide, reduce(c, MAXIMUM, wide, axes));
+  Value others = reduce(c, SUM, subtract(c, unary(c, OP_EXP, shifted), hardmax(c, wide, axis)), axes);
+  return cast(c, subtract(c, shifted, unary(c, OP_LOG1P, others)), x->type);
 }
 
 enum { SOFTMAX, LOG_SOFTMAX, HARDMAX };

@@ -33,7 +33,7 @@ uint64_t plan_key(Plan *plan, Graph *g, NodeList outputs) {
   Schedule s = {g, outputs};
   graph_order(&s);
   list_slots(plan, g->arena, &s);
-  uint64_t key = g->state->fp16 + 2 * g->state->generic;
+  uint64_t key = g->state->fp16 + 2 * g->state->generic + 4 * g->state->wide;
   for (size_t i = 0; i < s.nodes.count; i++) {
     const Node *node = s.nodes.at[i];
     uint64_t facts[] = {node->plan.fixed ? node->hash : node->signature, node->loose,
@@ -197,6 +197,7 @@ static void arrange(Builder *b) {
   graph_separate_parts(s);
   graph_order(s);
   graph_fuse(s);
+  graph_place_parts(s);
   graph_assign_formats(s);
   b->surveys = NEW(s->g->arena, Survey, s->groups.count);
   for (size_t i = 0; i < s->groups.count; i++) b->surveys[i] = kernel_survey(s->g, s->groups.at[i], &b->target);

@@ -46,7 +46,15 @@ typedef struct Constant {
   int users;
 } Constant;
 
-enum { CONSTANT_BUCKETS = 4096, SEED_OFFSET = 256, STATUS_BYTES = 512 };
+enum { CONSTANT_BUCKETS = 4096, WITNESSED_STEPS = 256 };
+
+/* The host memory through which kernels and the host talk. */
+typedef struct Status {
+  uint32_t words[STATUS_WORDS];
+  uint32_t seed;
+  /* Steps beyond these share them, which can only make an underflow seem likelier. */
+  Witnesses witnesses[WITNESSED_STEPS];
+} Status;
 
 /* What the plans of one model share. */
 typedef struct Runtime {
@@ -58,13 +66,13 @@ typedef struct Runtime {
   Mutex list_lock; /* guards the lists of constants, and their users */
   Constant *constants[CONSTANT_BUCKETS];
   ingot_buffer *arena;  /* the intermediate results of whichever plan runs */
-  ingot_buffer *status; /* on the host: the status words, then the seed */
+  ingot_buffer *status; /* a Status */
   ingot_progress_fn progress;
   void *progress_user;
   atomic_bool cancel;
-  bool overflowed;   /* a result did not fit the fp16 in which it was stored */
-  bool out_of_range; /* an operand did not fit the planes in which matrix units take fp32 */
-  uint32_t runs;     /* the seed of random operators */
+  const char *beyond_fp16; /* "large" or "small", if a tensor did not fit the fp16 that it was rounded to */
+  bool out_of_range;       /* an operand did not fit the planes in which matrix units take fp32 */
+  uint32_t runs;           /* the seed of random operators */
   double compile_seconds;
 } Runtime;
 

@@ -19,7 +19,7 @@ static Binding resolve(const Recorder *r, Location at) {
   Binding binding = at.buffer                ? (Binding){at.buffer}
                     : at.slot == SLOT_ARENA  ? (Binding){runtime->arena}
                     : at.slot == SLOT_STATUS ? (Binding){runtime->status}
-                    : at.slot == SLOT_SEED   ? (Binding){runtime->status, SEED_OFFSET}
+                    : at.slot == SLOT_SEED   ? (Binding){runtime->status, offsetof(Status, seed)}
                                              : r->bindings[at.slot - SLOT_FIRST_FREE];
   return (Binding){binding.buffer, binding.offset + at.offset, at.size};
 }
@@ -44,8 +44,10 @@ static void record_generated(Recorder *r, const Step *step, Command *command) {
   memcpy(words, recipe->words, recipe->word_count * sizeof *words);
   for (size_t i = 0; i < recipe->address_count; i++) {
     AddressWord patch = recipe->addresses[i];
-    uint64_t address =
-        address_of(resolve(r, patch.operand < 0 ? (Location){.slot = SLOT_STATUS} : step->operands[patch.operand]));
+    Location at = patch.operand < 0 ? (Location){.slot = SLOT_STATUS} : step->operands[patch.operand];
+    if (patch.operand == OPERAND_WITNESSES)
+      at.offset = offsetof(Status, witnesses) + (size_t)(step - r->plan->steps) % WITNESSED_STEPS * sizeof(Witnesses);
+    uint64_t address = address_of(resolve(r, at));
     memcpy(words + patch.word, &address, sizeof address);
   }
   size_t count = recipe->word_count, pushed = kernel_push_words(device);
@@ -155,13 +157,30 @@ static void profile(Plan *plan, Arena *arena, const Binding *bindings, const Pro
   }
 }
 
+/* Whether all witnesses of some tensor saw only tiny values and zeros. Clears what they wrote. */
+static bool underflowed(const Plan *plan, Status *status) {
+  size_t steps = status->words[STATUS_WITNESSED] ? MIN(plan->step_count, WITNESSED_STEPS) : 0;
+  bool found = false;
+  for (size_t i = 0; i < steps * WATCH_SITES; i++) {
+    const uint32_t *saw = status->witnesses[i / WATCH_SITES].saw[i % WATCH_SITES];
+    bool tiny = false;
+    int witness = 0;
+    for (; witness < WITNESSES && saw[witness] != SAW_ENOUGH; witness++) tiny |= saw[witness] == SAW_TINY;
+    found |= tiny && witness == WITNESSES;
+  }
+  memset(status->witnesses, 0, steps * sizeof(Witnesses));
+  status->words[STATUS_WITNESSED] = 0;
+  return found;
+}
+
 void plan_run(Plan *plan, Arena *scratch, const Binding *bindings, const Profiler *profiler) {
   Runtime *runtime = plan->runtime;
   if (!plan->step_count) return;
   arena_check(scratch, runtime_reserve(runtime, &runtime->arena, plan->arena_bytes, INGOT_MEMORY_DEVICE));
-  uint32_t *status = ingot_buffer_data(runtime->status);
-  memset(status, 0, STATUS_WORDS * sizeof *status);
-  status[SEED_OFFSET / sizeof *status] = runtime->runs;
+  Status *status = ingot_buffer_data(runtime->status);
+  /* A run that was cut short has left its witnesses' words behind. */
+  memset(status, 0, status->words[STATUS_WITNESSED] ? sizeof *status : sizeof status->words);
+  status->seed = runtime->runs;
   bool fleeting = plan->fleeting;
   plan->fleeting = false;
   if (profiler)
@@ -171,9 +190,11 @@ void plan_run(Plan *plan, Arena *scratch, const Binding *bindings, const Profile
                                        arena_try(scratch, start_in_pieces, &(Pieces){plan, scratch, bindings})));
   else
     arena_check(scratch, sequence_run(runtime->stream, find_recording(plan, scratch, bindings), &runtime->cancel));
-  runtime->overflowed = status[STATUS_OVERFLOW];
-  if (status[STATUS_OVERFLOW]) arena_fail(scratch, INGOT_ERROR_UNSUPPORTED, "a value is too large for fp16");
-  runtime->out_of_range = status[STATUS_RANGE];
-  if (status[STATUS_RANGE]) arena_fail(scratch, INGOT_ERROR_UNSUPPORTED, "a value is beyond the matrix units' range");
-  if (status[STATUS_INDEX]) arena_fail(scratch, INGOT_ERROR_ARGUMENT, "an index is out of range");
+  bool tiny = underflowed(plan, status);
+  runtime->beyond_fp16 = status->words[STATUS_OVERFLOW] ? "large" : tiny ? "small" : NULL;
+  if (runtime->beyond_fp16)
+    arena_fail(scratch, INGOT_ERROR_UNSUPPORTED, "a value is too %s for fp16", runtime->beyond_fp16);
+  runtime->out_of_range = status->words[STATUS_RANGE];
+  if (runtime->out_of_range) arena_fail(scratch, INGOT_ERROR_UNSUPPORTED, "a value is beyond the matrix units' range");
+  if (status->words[STATUS_INDEX]) arena_fail(scratch, INGOT_ERROR_ARGUMENT, "an index is out of range");
 }

@@ -2,13 +2,16 @@
 #include "plan/plan.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 ingot_status runtime_open(Runtime *runtime, ingot_device *device) {
   mutex_init_recursive(&runtime->lock);
   mutex_init(&runtime->list_lock);
   runtime->device = device_retain(device);
   TRY(ingot_stream_create(device, &runtime->stream));
-  return runtime_reserve(runtime, &runtime->status, STATUS_BYTES, INGOT_MEMORY_HOST);
+  TRY(runtime_reserve(runtime, &runtime->status, sizeof(Status), INGOT_MEMORY_HOST));
+  memset(ingot_buffer_data(runtime->status), 0, sizeof(Status));
+  return INGOT_OK;
 }
 
 void runtime_close(Runtime *runtime) {
