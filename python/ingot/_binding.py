@@ -1,15 +1,17 @@
 """ONNX Runtime's OrtValue and I/O binding."""
 
 import ctypes
-from collections.abc import Iterable
+import types
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ._compat import OrtMemoryInfo, refused
 from ._errors import InvalidArgument, Unsupported
 from ._tensor import Tensor
-from ._types import PACKED_BITS, Array, as_array, byte_count, to_dtype, to_number, type_name
+from ._types import PACKED_BITS, Array, as_array, byte_count, to_array, to_dtype, to_number, type_name
 
 
 def _dtype(element_type: DTypeLike | int) -> np.dtype[Any]:
@@ -23,17 +25,57 @@ class OrtValue:
         self.value = value
 
     @classmethod
-    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
+    def ortvalue_from_numpy(
+        cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> "OrtValue":
         return cls(numpy_obj if device_type == "cpu" else Tensor(numpy_obj, device_id or None))
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> "OrtValue":
+        """The same bytes as another type."""
+        if onnx_element_type in PACKED_BITS:
+            return cls(to_array(onnx_element_type, data.shape, np.ascontiguousarray(data)))
+        return cls(data.view(to_dtype(onnx_element_type)))
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /, is_bool_tensor: bool = False) -> "OrtValue":
+        """Shares the host memory of a DLPack producer or capsule."""
+        if not hasattr(data, "__dlpack__"):
+            capsule = data
+            data = types.SimpleNamespace(__dlpack__=lambda **options: capsule)
+        array = as_array(data)
+        return cls(array.view(bool) if is_bool_tensor else array)
+
+    ort_value_from_sparse_tensor = as_sparse_tensor = refused("sparse tensors")
+
+    @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Iterable[int], element_type: DTypeLike | int, device_type: str = "cpu", device_id: int = 0
+        cls,
+        shape: Iterable[int],
+        element_type: DTypeLike | int,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> "OrtValue":
+        if memory_info:
+            device_type, device_id = memory_info.name.lower(), memory_info.device_id
         return cls.ortvalue_from_numpy(np.zeros(tuple(shape), _dtype(element_type)), device_type, device_id)
 
     def numpy(self) -> Array:
         return as_array(self.value)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.array(self.value, dtype) if copy else np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.value.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.value.__dlpack_device__()
+
+    def tensor_size_in_bytes(self) -> int:
+        return byte_count(self.element_type(), self.value.shape)
 
     def shape(self) -> list[int]:
         return list(self.value.shape)
@@ -50,6 +92,12 @@ class OrtValue:
     def is_tensor(self) -> bool:
         return isinstance(self.value, Tensor | np.ndarray)
 
+    def is_tensor_sequence(self) -> bool:
+        return isinstance(self.value, list)
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
     def has_value(self) -> bool:
         return self.value is not None
 
@@ -57,11 +105,20 @@ class OrtValue:
         """For IOBinding. Device memory has no host address, so a Tensor stands for itself."""
         return self.value if isinstance(self.value, Tensor) else self.value.ctypes.data
 
-    def update_inplace(self, np_arr: Array) -> None:
+    def update_inplace(self, np_arr: "Array | OrtValue") -> None:
         if isinstance(self.value, Tensor):
             self.value.write(np_arr)
         else:
             np.copyto(self.value, np_arr, casting="equiv")
+
+
+class OrtValueVector(list[OrtValue]):
+    push_back = list.append
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:
+    for source, target in zip(src, dst, strict=True):
+        target.update_inplace(source)
 
 
 def _at_pointer(device_type: str, element_type: DTypeLike | int, shape: Iterable[int], pointer: Any) -> Array | Tensor:
@@ -122,6 +179,9 @@ class IOBinding:
 
     def get_outputs(self) -> list[OrtValue]:
         return [OrtValue(result) for result in self._results]
+
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self.get_outputs())
 
     def copy_outputs_to_cpu(self) -> list[Array]:
         return [np.array(result) for result in self._results]

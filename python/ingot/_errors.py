@@ -41,5 +41,9 @@ class DeviceLost(DriverError):
     """The device was reset. Sessions and tensors made afterwards work again."""
 
 
+class Cancelled(Error):
+    """RunOptions.terminate ended the run."""
+
+
 _IN_ORDER = (InvalidArgument, FileError, InvalidModel, Unsupported, NoDevice, OutOfMemory, CompileError, DriverError)
-BY_STATUS = dict(enumerate((*_IN_ORDER, DeviceLost), start=2))
+BY_STATUS = dict(enumerate((*_IN_ORDER, DeviceLost, Cancelled), start=2))

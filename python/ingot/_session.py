@@ -1,20 +1,24 @@
 """A loaded model, with the interface of ONNX Runtime's InferenceSession."""
 
-import functools
 import os
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from . import _native
+from . import _native, _options
 from ._binding import IOBinding, OrtValue
-from ._compat import PROVIDER, RunOptions, SessionOptions
+from ._compat import PROVIDER, OrtDevice, OrtEpDevice, OrtMemoryInfo, ignored, refused
 from ._device import DeviceLike, as_device
-from ._errors import InvalidArgument
+from ._errors import Error, FileError, InvalidArgument
+from ._files import ModelFiles
 from ._kernel import Operator
+from ._options import RunOptions, SessionOptions
 from ._tensor import Tensor
+from ._trace import Trace
 from ._types import as_array, from_array, to_array, to_dtype, type_name
 
 if TYPE_CHECKING:
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
 Feed = Mapping[str, Any]
 Provider = str | tuple[str, Mapping[str, Any]]
 _PRECISIONS = ("model", "fp16")
+_OF_THIS_PROCESS = ("device", "_operators", "_handle", "_files", "_turn", "_trace")
 
 
 class NodeArg(NamedTuple):
@@ -82,6 +87,15 @@ class _Port(NamedTuple):
         return NodeArg(self.name, shape, f"optional({text})" if self.is_optional else text)
 
 
+class _Settings(NamedTuple):
+    options: SessionOptions
+    device: DeviceLike
+    precision: str
+    plain: bool
+    operators: list[Operator]
+    seed: int
+
+
 def _device_id(providers: Sequence[Provider], options: Sequence[Mapping[str, Any]]) -> int | None:
     """The GPU that a program names in ONNX Runtime's way. Zero is what programs write for the default."""
     given = [*options, *(provider[1] for provider in providers if not isinstance(provider, str))]
@@ -104,30 +118,45 @@ class InferenceSession:
         data_dir: str | os.PathLike[str] | None = None,
         operators: Sequence[Operator] = (),
         disabled_optimizers: object = None,
+        enable_fallback: object = None,
+        read_config_from_model: object = None,
     ) -> None:
         if precision not in _PRECISIONS:
             raise InvalidArgument(f"precision is 'model' or 'fp16', not {precision!r}")
+        options = sess_options or SessionOptions()
         if device is None:
-            device = _device_id(providers or (), provider_options or ())
-        self.device = as_device(device)
-        self._options = sess_options or SessionOptions()
+            device = _device_id(providers or (), [*(provider_options or ()), *options._providers])
         if isinstance(path_or_bytes, str | os.PathLike):
-            self._source: Path | bytes = Path(path_or_bytes).absolute()
+            source: Path | bytes = Path(path_or_bytes).absolute()
         else:
-            self._source = memoryview(path_or_bytes).tobytes() if type(path_or_bytes) is not bytes else path_or_bytes
+            source = memoryview(path_or_bytes).tobytes() if type(path_or_bytes) is not bytes else path_or_bytes
         folder = None if data_dir is None else Path(data_dir).absolute()
-        self._keywords: dict[str, Any] = {"device": device, "precision": precision, "plain": plain, "data_dir": folder}
-        self._keywords["operators"] = list(operators)
-        self._operators = [operator._spec() for operator in operators]  # The library refers to these.
-        self._handle, (inputs, defaults, outputs, metadata) = _native.load(
-            self.device._handle,
-            bytes(self._source),
-            isinstance(self._source, Path),
-            bytes(folder or b""),
-            _PRECISIONS.index(precision),
-            plain,
-            self._operators,
+        options._check_load()
+        self._load(
+            source, folder, _Settings(options._snapshot(), device, precision, plain, list(operators), _options._seed)
         )
+        options._check_load()
+        # Programs read these, though ONNX Runtime calls them private.
+        self._model_path = str(source) if isinstance(source, Path) else None
+        self._providers, self._provider_options = self.get_providers(), self.get_provider_options()
+
+    def _load(self, source: Path | bytes, folder: Path | None, settings: _Settings) -> None:
+        self.device = as_device(settings.device)
+        self._settings = settings
+        self._operators = [operator._spec() for operator in settings.operators]  # The library refers to these.
+        self._handle, (inputs, defaults, outputs, metadata, data_files, self._fingerprint) = _native.load(
+            self.device._handle,
+            bytes(source),
+            isinstance(source, Path),
+            bytes(folder or b""),
+            _PRECISIONS.index(settings.precision),
+            settings.plain,
+            self._operators,
+            settings.options._overrides(settings.seed),
+        )
+        self._files = ModelFiles(source, folder, data_files)
+        self._turn = threading.RLock()
+        self._trace = Trace(settings.options.profile_file_prefix) if settings.options.enable_profiling else None
         self._inputs, self._defaults, self._outputs = ([_Port(*p) for p in ps] for ps in (inputs, defaults, outputs))
         self._ports = {port.name: port for port in self._inputs + self._defaults}
         self._output_names = [port.name for port in self._outputs]
@@ -144,13 +173,48 @@ class InferenceSession:
         """The named outputs, or all of them: NumPy arrays, or Tensors with `on_device`."""
         memory = on_device or None
         outputs: list[Spec] = [(name, 0, (), memory) for name in output_names or self._output_names]
-        results = _native.run(self._handle, self._feed(input_feed), outputs)
-        return [self._result(result, on_device) for result in results]
+        return [self._result(result, on_device) for result in self._run(run_options, self._feed(input_feed), outputs)]
+
+    def _run(self, options: RunOptions | None, *arguments: Any) -> list[Any]:
+        if trace := self._trace:
+            with trace.event("model_run"):
+                return self._take_turn(options, arguments)
+        return self._take_turn(options, arguments)
+
+    def _take_turn(self, options: RunOptions | None, arguments: tuple[Any, ...]) -> list[Any]:
+        """A run that Ctrl-C ended starts again if the program's own handler raises nothing."""
+        results = None
+        while results is None:
+            if options:
+                results = options._run(self._turn, self._handle, *arguments)
+            else:
+                with self._turn:
+                    results = _native.run(self._handle, *arguments)
+        return results
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        callback: Callable[[list[Any], Any, str], None],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Runs in a new thread, which calls `callback` with the outputs, `user_data` and an error's message or ""."""
+
+        def work(feed: Feed) -> None:
+            try:
+                results, message = self.run(output_names, feed, run_options), ""
+            except Exception as error:
+                results, message = [], str(error)
+            callback(results, user_data, message)
+
+        threading.Thread(target=work, args=(dict(input_feed),)).start()
 
     def profile(self, input_feed: Feed) -> list[Dispatch]:
         """Runs the model, and times each dispatch alone."""
         rows: list[tuple[Any, ...]] = []
-        _native.run(self._handle, self._feed(input_feed), [(name, 0, (), None) for name in self._output_names], rows)
+        self._run(None, self._feed(input_feed), [(name, 0, (), None) for name in self._output_names], rows)
         return [Dispatch._make([*row[:6], *(None if n < 0 else n for n in row[6:9]), dict(row[9])]) for row in rows]
 
     def statistics(self) -> RunStatistics:
@@ -195,7 +259,7 @@ class InferenceSession:
             self._on_device(name, target) if isinstance(target, Tensor) else (name, 0, (), target)
             for name, target in targets.items()
         ]
-        results = _native.run(self._handle, self._feed(iobinding._inputs), outputs)
+        results = self._run(run_options, self._feed(iobinding._inputs), outputs)
         iobinding._results = []
         for (name, target), result in zip(targets.items(), results, strict=True):
             if not isinstance(target, Tensor | np.ndarray):
@@ -209,7 +273,20 @@ class InferenceSession:
     def run_with_ort_values(
         self, output_names: Sequence[str] | None, input_dict_ort_values: Feed, run_options: RunOptions | None = None
     ) -> list[OrtValue]:
-        return [OrtValue(result) for result in self.run(output_names, input_dict_ort_values)]
+        return [OrtValue(result) for result in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: Sequence[OrtValue],
+        fetch_names: Sequence[str],
+        fetches: list[OrtValue],
+        fetch_devices: Sequence[OrtDevice],
+    ) -> None:
+        feed = dict(zip(feed_names, feeds, strict=True))
+        on_device = any(device.device_type() for device in fetch_devices)
+        fetches[:] = map(OrtValue, self.run(fetch_names, feed, run_options, on_device=on_device))
 
     def get_inputs(self) -> list[NodeArg]:
         return [port.public() for port in self._inputs]
@@ -225,7 +302,7 @@ class InferenceSession:
         return ModelMetadata._make([*(text or "" for text in texts), version, dict(properties)])
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._settings.options._snapshot()
 
     def get_providers(self) -> list[str]:
         return [PROVIDER]
@@ -233,16 +310,58 @@ class InferenceSession:
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {PROVIDER: {"device": self.device.info.name}}
 
-    def set_providers(self, providers: object = None, provider_options: object = None) -> None:
-        """Has no effect: the session stays on its device."""
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._inputs]
 
-    def disable_fallback(self) -> None:
-        """Has no effect: Ingot never falls back."""
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [OrtMemoryInfo() for _ in self._outputs]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The model travels whole, since another machine may lack the file.
-        source, keywords = self._source, dict(self._keywords)
-        if isinstance(source, Path):
-            keywords["data_dir"] = keywords["data_dir"] or source.parent
-            source = source.read_bytes()
-        return functools.partial(InferenceSession, **keywords), (source, self._options)
+    def get_input_epdevices(self) -> list[OrtEpDevice | None]:
+        return [None for _ in self._inputs]
+
+    def get_tuning_results(self) -> list[Any]:
+        return []
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Iterable[int],
+        element_type: DTypeLike | int,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        value = OrtValue.ortvalue_from_shape_and_type(shape, element_type)
+        return value if device_type == "cpu" else OrtValue(Tensor(value.value, self.device))
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._trace.start if self._trace else 0
+
+    def end_profiling(self) -> str:
+        """Writes the trace, if the options enabled profiling, and gives its path."""
+        trace, self._trace = self._trace, None
+        return trace.write() if trace else ""
+
+    # A session stays on its device, and has nothing to tune or to fall back on.
+    set_providers = disable_fallback = enable_fallback = ignored
+    set_ep_dynamic_options = set_tuning_results = release_captured_graph = ignored
+    get_provider_graph_assignment_info = refused("subgraphs for providers")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model travels whole, since another machine may lack its files or have others in their place."""
+        model, data_files, touched = self._files.read()
+        options = self._settings.options._snapshot()
+        options._data_files |= data_files
+        state = {name: value for name, value in vars(self).items() if name not in _OF_THIS_PROCESS}
+        state |= {"_settings": self._settings._replace(options=options), "model": model}
+        if touched:  # The receiver would notice too, but an error there is harder to see.
+            try:
+                InferenceSession.__new__(InferenceSession).__setstate__(state)
+            except Error as error:
+                raise FileError(f"cannot pickle the session: {', '.join(touched)} changed after the load") from error
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({name: value for name, value in state.items() if name != "model"})
+        self._load(state["model"], None, state["_settings"])
+        if self._fingerprint != state["_fingerprint"]:
+            raise FileError("the session's files or initialisers changed between its load and its pickling")

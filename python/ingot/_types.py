@@ -55,6 +55,13 @@ def type_name(number: int) -> str:
     return f"tensor({_NAMES[number][0] if number in _NAMES else 'undefined'})"
 
 
+def type_number(name: str) -> int:
+    numbers = {type_name(number): number for number in _NAMES}
+    if name not in numbers:
+        raise InvalidArgument(f"{name!r} is not a type of tensor that Ingot has")
+    return numbers[name]
+
+
 def to_dtype(number: int) -> np.dtype[Any]:
     if number not in _DTYPES:
         raise Unsupported(f"NumPy cannot hold a {type_name(number)}: install a recent ml_dtypes")
@@ -121,4 +128,6 @@ def _from_torch(tensor: Any) -> Array:
 def to_torch(array: Array) -> Any:
     import torch
 
+    if _NUMBERS[array.dtype] < 16:
+        return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))

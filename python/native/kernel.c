@@ -106,7 +106,8 @@ static const char *plan_operator(void *user, ingot_operator_call *call) {
   return planned ? NULL : "its plan raised an exception";
 }
 
-int to_operator(PyObject *spec, ingot_operator *op) {
+int to_operator(PyObject *spec, void *result) {
+  ingot_operator *op = result;
   PyObject *plan, *attributes;
   *op = (ingot_operator){.plan = plan_operator, .user = spec};
   return PyArg_ParseTuple(spec, "ssO&OO!", &op->domain, &op->name, to_handle, &op->kernel, &plan, &PyTuple_Type,

@@ -16,42 +16,71 @@ static PyObject *from_property(const void *item) {
   return Py_BuildValue("NN", from_text(property->key), from_text(property->value));
 }
 
+static PyObject *from_location(const void *item) { return PyUnicode_DecodeFSDefault(*(const char *const *)item); }
+
 static PyObject *from_model_info(const ingot_model_info *m) {
-  return Py_BuildValue("NNN(NNNNNLN)", FROM_ARRAY(m->inputs, m->input_count, from_port),
-                       FROM_ARRAY(m->inputs + m->input_count, m->default_count, from_port),
-                       FROM_ARRAY(m->outputs, m->output_count, from_port), from_text(m->producer),
-                       from_text(m->graph_name), from_text(m->graph_description), from_text(m->domain),
-                       from_text(m->description), (long long)m->version,
-                       FROM_ARRAY(m->metadata, m->metadata_count, from_property));
+  return Py_BuildValue(
+      "NNN(NNNNNLN)NK", FROM_ARRAY(m->inputs, m->input_count, from_port),
+      FROM_ARRAY(m->inputs + m->input_count, m->default_count, from_port),
+      FROM_ARRAY(m->outputs, m->output_count, from_port), from_text(m->producer), from_text(m->graph_name),
+      from_text(m->graph_description), from_text(m->domain), from_text(m->description), (long long)m->version,
+      FROM_ARRAY(m->metadata, m->metadata_count, from_property),
+      FROM_ARRAY(m->data_files, m->data_file_count, from_location), (unsigned long long)m->fingerprint);
 }
 
 static void release_model(void *model) { ingot_model_release(model); }
+
+/* A new array with `convert` applied to each item of a list; NULL if that, or an earlier call, has raised. */
+static void *to_array(PyObject *list, size_t size, int (*convert)(PyObject *item, void *result), size_t *count) {
+  if (PyErr_Occurred()) return NULL;
+  *count = (size_t)PyList_Size(list);
+  char *items = PyMem_Calloc(*count, size);
+  if (!items) return PyErr_NoMemory();
+  for (size_t i = 0; i < *count; i++)
+    if (!convert(PyList_GetItem(list, (Py_ssize_t)i), items + i * size)) {
+      PyMem_Free(items);
+      return NULL;
+    }
+  return items;
+}
+
+static int to_size_override(PyObject *spec, void *result) {
+  const char *name;
+  long long size;
+  int by_denotation;
+  if (!PyArg_ParseTuple(spec, "sLp", &name, &size, &by_denotation)) return 0;
+  *(ingot_size_override *)result = (ingot_size_override){name, size, by_denotation};
+  return 1;
+}
 
 static PyObject *load(PyObject *module, PyObject *args) {
   (void)module;
   ingot_device *device;
   ingot_model *model = NULL;
   ingot_model_options options = {0};
+  ingot_overrides *o = &options.overrides;
   const char *source;
   Py_ssize_t size;
-  PyObject *operator_list;
+  PyObject *operators, *initializers, *files, *sizes;
   int is_path, plain;
-  if (!PyArg_ParseTuple(args, "O&y#pyipO!", to_handle, &device, &source, &size, &is_path, &options.data_dir,
-                        &options.precision, &plain, &PyList_Type, &operator_list))
+  if (!PyArg_ParseTuple(args, "O&y#pyipO!(O!O!O!I)", to_handle, &device, &source, &size, &is_path, &options.data_dir,
+                        &options.precision, &plain, &PyList_Type, &operators, &PyList_Type, &initializers, &PyList_Type,
+                        &files, &PyList_Type, &sizes, &o->seed))
     return NULL;
   if (!*options.data_dir) options.data_dir = NULL;
   options.plain = plain;
-  options.operator_count = (size_t)PyList_Size(operator_list);
-  ingot_operator *operators = PyMem_Calloc(options.operator_count, sizeof *operators);
-  options.operators = operators;
-  bool converted = operators || PyErr_NoMemory();
-  for (size_t i = 0; converted && i < options.operator_count; i++)
-    converted = to_operator(PyList_GetItem(operator_list, (Py_ssize_t)i), &operators[i]);
+  options.operators = to_array(operators, sizeof *options.operators, to_operator, &options.operator_count);
+  o->initializers = to_array(initializers, sizeof *o->initializers, to_tensor, &o->initializer_count);
+  o->data_files = to_array(files, sizeof *o->data_files, to_tensor, &o->data_file_count);
+  o->sizes = to_array(sizes, sizeof *o->sizes, to_size_override, &o->size_count);
   ingot_status status = INGOT_ERROR_DRIVER;
-  if (converted)
+  if (o->sizes)
     UNLOCKED(status = is_path ? ingot_model_load(device, source, &options, &model)
                               : ingot_model_load_memory(device, source, (size_t)size, &options, &model));
-  PyMem_Free(operators);
+  PyMem_Free((void *)options.operators);
+  PyMem_Free((void *)o->initializers);
+  PyMem_Free((void *)o->data_files);
+  PyMem_Free((void *)o->sizes);
   if (status) return raise_status(status);
   PyObject *info = from_model_info(ingot_model_describe(model));
   return Py_BuildValue("NN", wrap_handle(model, release_model), info);
@@ -116,6 +145,7 @@ static PyObject *from_outputs(ingot_tensor *outputs, size_t count) {
   return list;
 }
 
+/* Gives None if the run was cancelled, and no signal handler has raised an exception. */
 static PyObject *run(PyObject *module, PyObject *args) {
   (void)module;
   ingot_model *model;
@@ -128,21 +158,28 @@ static PyObject *run(PyObject *module, PyObject *args) {
   if (!tensors) return PyErr_NoMemory();
   for (size_t i = 0; i < inputs; i++)
     if (!to_tensor(PyList_GetItem(input_list, (Py_ssize_t)i), &tensors[i])) goto done;
-
-  /* A cancelled run starts again if it was another thread's, or if the program's own handler lets it go on. */
+  for (size_t i = 0; i < outputs; i++) {
+    if (!to_tensor(PyList_GetItem(output_list, (Py_ssize_t)i), &tensors[inputs + i])) goto done;
+    tensors[inputs + i].kind = INGOT_TENSOR;
+  }
   ingot_status status = INGOT_ERROR_DRIVER;
-  do {
-    for (size_t i = 0; i < outputs; i++) {
-      if (!to_tensor(PyList_GetItem(output_list, (Py_ssize_t)i), &tensors[inputs + i])) goto done;
-      tensors[inputs + i].kind = INGOT_TENSOR;
-    }
-    UNLOCKED(status = run_once(model, tensors, inputs, outputs, profile));
-  } while (status == INGOT_ERROR_CANCELLED && !PyErr_CheckSignals());
-  results = status ? raise_status(status) : from_outputs(tensors + inputs, outputs);
+  UNLOCKED(status = run_once(model, tensors, inputs, outputs, profile));
+  if (status == INGOT_ERROR_CANCELLED && !PyErr_Occurred() && !PyErr_CheckSignals())
+    results = Py_NewRef(Py_None);
+  else
+    results = status ? raise_status(status) : from_outputs(tensors + inputs, outputs);
 done:
   for (size_t i = 0; i < inputs; i++) PyMem_Free(tensors[i].items);
   PyMem_Free(tensors);
   return results;
+}
+
+static PyObject *cancel(PyObject *module, PyObject *handle) {
+  (void)module;
+  ingot_model *model;
+  if (!to_handle(handle, &model)) return NULL;
+  ingot_model_cancel(model);
+  return Py_NewRef(Py_None);
 }
 
 static PyObject *run_statistics(PyObject *module, PyObject *handle) {
@@ -156,5 +193,8 @@ static PyObject *run_statistics(PyObject *module, PyObject *handle) {
                        s.precision);
 }
 
-PyMethodDef model_functions[] = {
-    {"load", load, METH_VARARGS}, {"run", run, METH_VARARGS}, {"run_statistics", run_statistics, METH_O}, {0}};
+PyMethodDef model_functions[] = {{"load", load, METH_VARARGS},
+                                 {"run", run, METH_VARARGS},
+                                 {"cancel", cancel, METH_O},
+                                 {"run_statistics", run_statistics, METH_O},
+                                 {0}};

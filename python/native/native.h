@@ -59,7 +59,7 @@ int to_tensor(PyObject *spec, void *tensor);
 PyObject *from_tensor(ingot_tensor *tensor);
 
 /* From (domain, name, kernel, plan, names of attributes), which must outlive the model. */
-int to_operator(PyObject *spec, ingot_operator *op);
+int to_operator(PyObject *spec, void *op);
 
 int memory_type_create(void);
 

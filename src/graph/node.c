@@ -82,6 +82,7 @@ static void inherit(Graph *g, Node *node) {
 
 Node *graph_add(Graph *g, const Node *node) {
   GraphState *state = g->state;
+  if (state->cancel && *state->cancel) arena_fail(g->arena, INGOT_ERROR_CANCELLED, "the run was cancelled");
   uint64_t signature = signature_of(node), hash = hash_of(node, signature);
   void **known = table_slot(g->arena, &state->nodes, &hash, sizeof hash);
   if (*known) return *known;

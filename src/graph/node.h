@@ -7,6 +7,8 @@
 
 #include "graph/graph.h"
 
+#include <stdatomic.h>
+
 typedef enum NodeKind {
   NODE_EXTERNAL,  /* memory bound for each run: an input, or a result of an earlier segment */
   NODE_WEIGHT,    /* a constant */
@@ -170,6 +172,8 @@ typedef struct GraphState {
   bool has_link;          /* the device reaches host memory over a bus */
   bool plain_fp32;        /* fp32 products keep off the matrix units */
   int64_t max_loop_steps; /* the device's; zero for no limit */
+
+  const atomic_bool *cancel; /* if set, ends the lowering, which takes long for a long loop */
 
   /* Runs the graph so far, and returns the contents of the dense `x`. It may turn the `kept` nodes into externals. */
   const void *(*evaluate)(Graph *g, Value x, void *user);

@@ -219,6 +219,7 @@ static Task lower(Run *run, double *waited) {
   l.state.fp16 = model->precision == INGOT_PRECISION_FP16;
   l.state.wide = model->wide;
   l.state.plain = model->plain;
+  l.state.cancel = run->is_guess ? NULL : &model->runtime.cancel;
   l.state.plain_fp32 = model->plain_fp32;
   const ingot_device_info *device = ingot_device_describe(model->runtime.device);
   l.state.max_loop_steps = device->max_loop_steps;

@@ -1,9 +1,10 @@
 """InferenceSession, mostly against ONNX Runtime."""
 
 import concurrent.futures
-import pickle
 import subprocess
 import sys
+import threading
+import time
 
 import ml_dtypes
 import numpy as np
@@ -156,15 +157,6 @@ def test_threads_share_a_session(session):
         list(pool.map(work, range(8)))
 
 
-def test_pickle_carries_the_model(tmp_path):
-    path = tiny.save(tmp_path, AFFINE, w=W)
-    pickled = pickle.dumps(ingot.InferenceSession(path, precision="fp16"))
-    path.unlink()
-    session = pickle.loads(pickled)
-    np.testing.assert_array_equal(session.run(["y"], {"x": X})[0], X * W + X)
-    assert session.statistics().precision == "fp16"
-
-
 def run_script(tmp_path, graph, script, **weights):
     path = tiny.save(tmp_path, graph, **weights)
     start = f"import ingot, numpy, os, signal, threading\nsession = ingot.InferenceSession({str(path)!r})\n"
@@ -186,6 +178,60 @@ except KeyboardInterrupt:
 """
     result = run_script(tmp_path, COUNT, script)
     assert (result.returncode, result.stdout) == (0, "[1.]\n"), result.stderr
+
+
+# The device decides each time whether this loop goes on.
+WHILE = COUNT.replace("on = Identity(go) b = Cos(a)", "b = Cos(a) on = Cast<to=9>(b)")
+FOREVER, ONCE = {"n": 1 << 40, "x": [0]}, {"n": 1, "x": [0]}
+
+
+@pytest.mark.parametrize("ort", [ingot, onnxruntime])
+def test_terminate_before_a_run(ort):
+    session, options = ort.InferenceSession(tiny.data(AFFINE, w=W)), ort.RunOptions()
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_output("y")
+    options.terminate = True
+    for run in (
+        lambda: session.run(None, {"x": X}, options),
+        lambda: session.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(X)}, options),
+        lambda: session.run_with_iobinding(binding, options),
+    ):
+        with pytest.raises(Exception, match="terminate flag"):
+            run()
+    options.terminate = False
+    np.testing.assert_array_equal(session.run(["y"], {"x": X}, options)[0], X * W + X)
+
+
+def test_terminate_ends_only_the_runs_with_those_options():
+    first, second = (ingot.InferenceSession(tiny.data(WHILE)) for _ in range(2))
+    mine, other = ingot.RunOptions(), ingot.RunOptions()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        spared = pool.submit(first.run, None, FOREVER, other)
+        time.sleep(0.1)
+        try:
+            # One of these is running, and the other waits for its turn.
+            ended = [pool.submit(session.run, None, FOREVER, mine) for session in (first, second)]
+            waiting = pool.submit(second.run, None, ONCE)
+            time.sleep(0.1)
+            mine.terminate = True
+            assert all(isinstance(run.exception(30), ingot.Cancelled) for run in ended)
+            assert waiting.result(30)[0] == 1
+            assert not spared.done()
+        finally:
+            mine.terminate = other.terminate = True
+        assert isinstance(spared.exception(30), ingot.Cancelled)
+    assert first.run(None, ONCE)[0] == 1
+
+
+@pytest.mark.parametrize("graph", [COUNT, WHILE], ids=["planning", "running"])
+def test_terminate_just_as_a_run_starts(graph):
+    session = ingot.InferenceSession(tiny.data(graph))
+    for _ in range(10):
+        options = ingot.RunOptions()
+        threading.Timer(0, setattr, (options, "terminate", True)).start()
+        with pytest.raises(ingot.Cancelled):
+            session.run(None, FOREVER, options)
 
 
 def test_fork_is_an_error_and_not_a_hang(tmp_path):
