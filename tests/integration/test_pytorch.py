@@ -1,6 +1,7 @@
 """torch.compile, and kernels on PyTorch's tensors."""
 
 import importlib.metadata
+import logging
 import runpy
 import tomllib
 
@@ -33,27 +34,146 @@ def submissions():
     return ingot.Tensor.empty([]).device.statistics().submissions
 
 
-def test_resnet(torch, compiled):
-    import torchvision
+@pytest.fixture
+def parts(monkeypatch):
+    """The parts that have been translated for Ingot."""
+    from ingot.torch._part import Part
 
-    model, x = torchvision.models.resnet18().eval(), torch.randn(1, 3, 64, 64)
-    with torch.inference_mode():
-        before = submissions()
-        torch.testing.assert_close(compiled(model, fullgraph=True)(x), model(x), rtol=0, atol=1e-4)
+    made, make = [], Part.__init__
+    monkeypatch.setattr(Part, "__init__", lambda part, *arguments: made.append(part) or make(part, *arguments))
+    return made
+
+
+@pytest.fixture
+def in_eager(caplog):
+    """What the back end has said that it leaves to eager."""
+    caplog.set_level(logging.INFO, "ingot")
+    return lambda: " ".join(record.getMessage() for record in caplog.records if "eager" in record.getMessage())
+
+
+def assert_same(torch, fast, model, *inputs):
+    before = submissions()
+    torch.testing.assert_close(fast(*inputs), model(*inputs), rtol=0, atol=1e-4, check_stride=True, equal_nan=True)
     assert submissions() > before
 
 
-def test_changing_shapes_are_exported_once(torch, compiled, monkeypatch):
-    exports, export = [], torch.onnx.export
-    monkeypatch.setattr(torch.onnx, "export", lambda *args, **options: exports.append(1) or export(*args, **options))
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v3_small", "shufflenet_v2_x0_5"])
+def test_vision_models_run_whole(torch, compiled, parts, in_eager, name):
+    import torchvision
+
+    model = torchvision.models.get_model(name).eval()
+    with torch.inference_mode():
+        assert_same(torch, compiled(model, fullgraph=True), model, torch.randn(1, 3, 64, 64))
+    assert (len(parts), in_eager()) == (1, "")
+
+
+def test_vgg_at_sizes_that_its_pooling_does_not_divide(torch, compiled, parts, in_eager):
+    from torchvision.models import vgg
+
+    model = vgg.VGG(vgg.make_layers([4, "M", 4, "M"]), init_weights=False).eval()
+    model.classifier = torch.nn.Linear(4 * 7 * 7, 5)
+    fast = compiled(model)
+    for size in 28, 32, 36, 56, 12:
+        assert_same(torch, fast, model, torch.randn(1, 3, size, size))
+    assert (len(parts), in_eager()) == (2, "")
+
+
+@pytest.mark.parametrize("gradients", [False, True], ids=["fused", "spelled"])
+def test_changing_shapes_are_translated_once(torch, compiled, parts, in_eager, gradients):
     model = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True).eval()
-    fast = compiled(lambda x: (model(x).reshape(x.shape[0] * x.shape[1], -1), x.shape[1] + 1))
-    for length in 5, 9, 17, 6:
-        x = torch.randn(2, length, 32)
-        y, number = fast(x)
-        torch.testing.assert_close(y, model(x).flatten(0, 1), rtol=0, atol=1e-4)
-        assert number == length + 1
-    assert len(exports) == 2
+
+    def flat(x):
+        return model(x).reshape(x.shape[0] * x.shape[1], -1), x.shape[1] + 1
+
+    fast = compiled(flat)
+    with torch.set_grad_enabled(gradients):
+        for length in 5, 9, 17, 6:
+            assert_same(torch, fast, flat, torch.randn(2, length, 32))
+    assert (len(parts), in_eager()) == (2, "")
+
+
+@pytest.mark.parametrize("mask", ["src_mask", "src_key_padding_mask"])
+def test_masks_of_an_encoder(torch, compiled, in_eager, mask):
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 8, activation="gelu", batch_first=True, norm_first=True).eval()
+
+    def model(x):
+        return layer(x, **{mask: torch.ones(5, 5).triu(1).bool()})
+
+    with torch.no_grad():
+        assert_same(torch, compiled(model), model, torch.randn(5, 5, 16))
+    assert not in_eager()
+
+
+def test_dynamic_from_the_start(torch, compiled, parts, in_eager):
+    model = torch.nn.LayerNorm(8)
+    fast = compiled(model, dynamic=True)
+    for shape in (3, 4, 8), (5, 2, 8), (7, 7, 8):
+        assert_same(torch, fast, model, torch.randn(shape))
+    assert (len(parts), in_eager()) == (1, "")
+
+
+def test_numbers_that_change(torch, compiled):
+    def model(x, factor, step):
+        return (x[1::step] * factor + x.shape[0] // 3) / x.shape[0] ** 0.5, factor + step
+
+    fast = compiled(model, dynamic=True)
+    for length, factor, step in (7, 1.5, 2), (12, -3.0, 3), (30, 0.25, 4):
+        assert_same(torch, fast, model, torch.randn(length), factor, step)
+
+
+def test_operators_without_a_form_run_in_eager(torch, compiled, parts, in_eager):
+    def model(x):
+        y = torch.nn.functional.interpolate(x.sin(), scale_factor=1.5, mode="bicubic", antialias=True)
+        z = torch.fft.rfft(y.cos().transpose(1, 3)).abs()
+        return (z + 1)[z > 0.5].sum().tanh(), y[:, 1:], z.permute(3, 1, 2, 0) * 2
+
+    fast = compiled(model)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        for size in 6, 7, 11:
+            assert_same(torch, fast, model, torch.randn(2, 3, size, size))
+    assert "bicubic2d_aa" in in_eager() and "_fft_r2c" in in_eager() and "aten.cos" not in in_eager()
+
+
+def test_a_node_that_ingot_refuses_runs_in_eager(torch, compiled, in_eager, monkeypatch):
+    from ingot.torch import OPERATORS
+
+    def four_spatial_axes(g, x):
+        return g.reshape(g.MaxPool(g.reshape(x, [1, 1, 1, 1, 1, -1]), kernel_shape=[1] * 4), x.shape)
+
+    monkeypatch.setitem(OPERATORS, "tan.default", four_spatial_axes)
+    linear = torch.nn.Linear(4, 4)
+
+    def model(x):
+        y = linear(x)
+        return linear(y.T.tan().T).max(1)[0] + x.shape[0] // 2, y
+
+    fast = compiled(model, dynamic=True)
+    for rows in 3, 6:
+        assert_same(torch, fast, model, torch.rand(rows, 4) / 4)
+    assert in_eager().count("refused: MaxPool node 'tan'") == 1
+
+
+def test_errors_are_pytorchs_own(torch, compiled):
+    model = torch.nn.Embedding(4, 3)
+    fast = compiled(model)
+    for index in 4, -1:
+        with pytest.raises(IndexError):
+            fast(torch.tensor([0, index]))
+    assert_same(torch, fast, model, torch.tensor([0, 3]))
+    with pytest.raises(ingot.InvalidArgument, match="precision"):
+        compiled(torch.nn.Tanh(), options={"precision": "fp7"})(torch.ones(2))
+
+
+def test_views_and_strides_are_eagers(torch, compiled):
+    def model(x):
+        y = x.relu()
+        return y, y[:, 1], x[0]
+
+    x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    assert_same(torch, compiled(model), model, x)
+    y, of_y, of_x = compiled(model)(x)
+    y.fill_(7), x.fill_(8)
+    assert (of_y == 7).all() and (of_x == 8).all()
 
 
 def test_weights_that_change_and_modules_that_share_a_graph(torch, compiled):
