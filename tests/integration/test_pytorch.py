@@ -134,6 +134,16 @@ def test_operators_without_a_form_run_in_eager(torch, compiled, parts, in_eager)
     assert "bicubic2d_aa" in in_eager() and "_fft_r2c" in in_eager() and "aten.cos" not in in_eager()
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
+def test_scales_that_sizes_do_not_follow(torch, compiled, mode):
+    def model(x):
+        return [torch.nn.functional.interpolate(x.tanh(), scale_factor=scale, mode=mode) for scale in (1.1, 2.1, 0.7)]
+
+    fast = compiled(model)
+    for shape in (9, 9), (10, 31), (7, 70), (23, 12):
+        assert_same(torch, fast, model, torch.randn(1, 2, *shape))
+
+
 def test_a_node_that_ingot_refuses_runs_in_eager(torch, compiled, in_eager, monkeypatch):
     from ingot.torch import OPERATORS
 

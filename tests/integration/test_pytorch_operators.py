@@ -104,7 +104,7 @@ def traced(call):
     """The call compiled at its own sizes, and the ATen operators that Ingot runs. Dynamo would take far longer."""
     from torch._functorch.aot_autograd import aot_function, make_boxed_func
 
-    from ingot.torch import DECOMPOSITIONS, OPERATORS, Translation
+    from ingot.torch import DECOMPOSITIONS, OPERATORS, Translation, resampling_kept_whole
 
     on_ingot, traceable = set(), []
 
@@ -116,7 +116,8 @@ def traced(call):
 
     compiled = aot_function(call.__call__, compiler, decompositions=DECOMPOSITIONS)
     try:
-        compiled(*(x.clone() for x in call.tensors))
+        with resampling_kept_whole():
+            compiled(*(x.clone() for x in call.tensors))
     except Exception:
         if traceable:  # Otherwise Dynamo breaks the graph here.
             raise

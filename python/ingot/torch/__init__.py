@@ -13,7 +13,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
-from ._decompositions import DECOMPOSITIONS
+from ._decompositions import DECOMPOSITIONS, resampling_kept_whole
 from ._operators import OPERATORS
 from ._partition import Translation
 
@@ -25,11 +25,13 @@ def backend(graph: Any, example_inputs: Sequence[Any], options: dict[str, Any] |
     records_gradients = trained and torch.is_grad_enabled()
     if records_gradients:
         _detach(graph, trained)
-    compiled: Callable[..., Any] = aot_autograd(
+    compiler = aot_autograd(
         inference_compiler=functools.partial(_compile, options or {}),
         fw_compiler=lambda module, _: make_boxed_func(module.forward),
         decompositions=DECOMPOSITIONS,
-    )(graph, example_inputs)
+    )
+    with resampling_kept_whole():
+        compiled: Callable[..., Any] = compiler(graph, example_inputs)
     return functools.partial(_InferenceOnly.apply, compiled) if records_gradients else compiled
 
 

@@ -1,6 +1,9 @@
 """The operators that are rewritten as simpler ones before they are translated."""
 
+import contextlib
+import functools
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -34,3 +37,37 @@ DECOMPOSITIONS |= {
     aten.unsafe_split_with_sizes.default: _split,
     aten.unbind.int: _unbind,
 }
+
+_RESAMPLING = """
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d _upsample_nearest_exact2d
+    _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d
+"""
+
+
+def _resample(operator: Any, x: Any, sizes: Any, *settings: Any) -> Any:
+    *align_corners, scales = settings
+    sizes = sizes or [torch.sym_int(size * scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
+    return operator(x, sizes, *align_corners, *(scales or ()))
+
+
+@contextlib.contextmanager
+def resampling_kept_whole() -> Iterator[None]:
+    """Tracing would decompose it unasked, into formulas that differ from eager where a scale leaves a size as it is."""
+    keys = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
+    saved = {}
+
+    def install(overload: Any, kernels: dict[Any, Any]) -> None:
+        overload.py_kernels.clear()
+        overload.py_kernels.update(kernels)
+        overload._dispatch_cache.clear()
+
+    for operator in (getattr(aten, name) for name in _RESAMPLING.split()):
+        with_scales = dict.fromkeys(keys, functools.partial(_resample, operator.default))
+        for overload, ours in (operator.default, {}), (operator.vec, with_scales):
+            saved[overload] = dict(overload.py_kernels)
+            install(overload, {key: kernel for key, kernel in saved[overload].items() if key not in keys} | ours)
+    try:
+        yield
+    finally:
+        for overload, kernels in saved.items():
+            install(overload, kernels)

@@ -5,6 +5,7 @@ cannot give. Results are cast to their types afterwards.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -531,6 +532,56 @@ def _adaptive_pool(g: Form, name: str, x: Value, sizes: Sequence[Any]) -> Value:
 
 _lowers("_adaptive_avg_pool2d _adaptive_avg_pool3d", "Mean")(_adaptive_pool)
 _lowers("adaptive_max_pool2d adaptive_max_pool3d")(lambda g, x, sizes: (_adaptive_pool(g, "Max", x, sizes), None))
+
+
+def _step(g: Form, length: Any, count: Any, scale: Any) -> Value:
+    """From one result to the next, in elements of the input."""
+    if not scale:
+        return g.wide(length) / count
+    # At these sizes, some of PyTorch's kernels ignore the scale and others do not.
+    require(float(scale) in (1, 2) or (count != length and count != 2 * length))
+    return g.wide(1 / float(scale))
+
+
+@_lowers("upsample_nearest1d upsample_nearest2d upsample_nearest3d", 0)
+@_lowers("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d", 0.5)
+def _nearest(g: Form, offset: float, x: Value, sizes: Sequence[Any], *scales: Any) -> Value:
+    y = _real(g, x)
+    for axis, (count, scale) in enumerate(itertools.zip_longest(sizes, scales), 2):
+        places = (g.wide(g.Range(0, count, 1)) + offset) * _step(g, x.shape[axis], count, scale)
+        y = g.Gather(y, g.Min(g.cast(places, torch.int64), x.shape[axis] - 1), axis=axis)
+    return y
+
+
+def _cubic_weights(t: Value, rest: Value) -> list[tuple[Any, Value]]:
+    def near(x: Value) -> Value:
+        return (x * 1.25 - 2.25) * x * x + 1
+
+    def far(x: Value) -> Value:
+        return ((x * -0.75 + 3.75) * x - 6) * x + 3
+
+    return [(-1, far(t + 1)), (0, near(t)), (1, near(rest)), (2, far(rest + 1))]
+
+
+@_lowers("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", False)
+@_lowers("upsample_bicubic2d", True)
+def _interpolate(g: Form, cubic: bool, x: Value, sizes: Sequence[Any], align_corners: bool, *scales: Any) -> Value:
+    y = _real(g, x)
+    for axis, (count, scale) in enumerate(itertools.zip_longest(sizes, scales), 2):
+        length, places = x.shape[axis], g.wide(g.Range(0, count, 1))
+        if align_corners:
+            places = places * (g.wide(length - 1) / g.Max(count - 1, 1))
+        else:
+            places = (places + 0.5) * _step(g, length, count, scale) - 0.5
+        places = places if cubic else g.Max(places, g.wide(0))
+        first = g.Min(g.cast(g.Floor(places), torch.int64), length - 1)
+        t = g.reshape(g.Min(places - first, g.wide(1)), [count, *[1] * (x.rank - 1 - axis)])
+        # Where the size stays, PyTorch's second tap is the same element, so that no NaN spreads.
+        second = g.cast(g.Not(g.Equal(length, count)), torch.int64)
+        weights = _cubic_weights(t, g.wide(1) - t) if cubic else [(0, g.wide(1) - t), (second, t)]
+        taps = (g.Gather(y, g.Clip(first + i, 0, length - 1), axis=axis) * weight for i, weight in weights)
+        y = functools.reduce(g.Add, taps)
+    return y
 
 
 @_lowers("grid_sampler_2d")

@@ -42,6 +42,7 @@ class Translation:
         self.weights |= set(module.graph.find_nodes(op="get_attr", sort=False))
         sizes = {_example(node).node.expr: node for node in self.inputs if isinstance(_example(node), torch.SymInt)}
         self.symbols = {symbol: node for symbol, node in sizes.items() if symbol.is_Symbol}
+        self.reads_storage = any("as_strided" in str(node.target) for node in self.nodes)
         self.forms: dict[Node, Form] = {}
         for node in self.nodes:
             if node.target is operator.getitem and node.args[0] in self.forms:
@@ -83,7 +84,8 @@ class Translation:
             result, example = results[user.args[1]] if is_tuple else results, _example(user)
             require(result is not None)
             self._check(example)
-            require(_is_view(node) or _is_dense(example))
+            # A part's results are dense, which only as_strided could tell.
+            require(not self.reads_storage or (example.is_contiguous() and is_surely(example.storage_offset(), 0)))
             form.define(user.name, form.cast(result, example.dtype))
         return form
 
@@ -93,11 +95,6 @@ class Translation:
 
     def partition(self) -> Callable[..., Any]:
         return _Cutter(self, self.forms, self.inputs, self.nodes, self.outputs).cut()
-
-
-def _is_dense(x: Any) -> bool:
-    """Whether a part can return it with the strides that the eager operators after it count on."""
-    return is_surely(x.storage_offset(), 0) and torch._prims_common.is_non_overlapping_and_dense_or_false(x)
 
 
 class _Cutter:
