@@ -131,6 +131,7 @@ static void print_info(const ingot_model_info *m) {
   for (const ingot_operator_use *use = m->operators; use < m->operators + m->operator_count; use++)
     printf("%-10s %5zu %s%s\n", use == m->operators ? "operators" : "", use->count, printable(operator_name(use)),
            use->supported ? "" : " (unsupported)");
+  if (m->refusal) printf("refused    %s\n", printable(m->refusal));
 }
 
 static void json_info(const ingot_model_info *m, Json *json) {
@@ -152,6 +153,7 @@ static void json_info(const ingot_model_info *m, Json *json) {
   for (size_t i = 0; i < m->operator_count; i++)
     if (!m->operators[i].supported) json_text(json, NULL, operator_name(&m->operators[i]));
   json_end(json);
+  json_text(json, "refused", m->refusal);
   json_end(json);
 }
 

@@ -82,6 +82,48 @@ def test_a_loop_ends_by_its_count_or_its_condition(most, limit):
     assert_agrees(tiny.data(GROW), {"x": real(100), "most": np.array(most), "limit": np.array(limit, np.float32)})
 
 
+@pytest.mark.parametrize(
+    ("body", "dtype", "shape"),
+    [
+        ("t = Add(v, i)", np.int64, (0, 3)),
+        ("row = Gather(rows, i) t = IsNaN(row)", bool, (0, 5)),
+        ("z = NonZero(v) s = Shape(z) t = Cast<to = 10>(s)", np.float16, (0, 2)),
+        (
+            'u, t = Loop(i, "", v) <body = inner(j, c, a) => (c, a, b) { b = Cast<to = 6>(a) }>',
+            np.int32,
+            (0, 0, 3),
+        ),
+    ],
+)
+def test_a_loop_of_no_trips_gives_what_its_body_would(body, dtype, shape):
+    graph = f"""(int64[3] x, float[N, 5] rows, int64 n) => (y, trail) {{
+        w = Mul(x, x)
+        y, trail = Loop(n, "", w) <body = step(i, go, v) => (go, v, t) {{ {body} }}>
+    }}"""
+    y, trail = run_ingot(tiny.data(graph), {"x": np.arange(3), "rows": real(0, 5), "n": np.array(0)})
+    assert (y.tolist(), trail.dtype, trail.shape) == ([0, 1, 4], dtype, shape)
+
+
+def test_a_scan_of_no_steps_gives_what_its_body_would():
+    graph = """(float[2] start, float[T, 2] a) => (end, signs) {
+        end, signs = Scan(start, a) <num_scan_inputs = 1, scan_output_axes = [1],
+            body = step(s, p) => (t, u) { t = Add(s, p) u = Less(s, p) }>
+    }"""
+    end, signs = run_ingot(tiny.data(graph), {"start": real(2), "a": real(0, 2)})
+    assert (end.tolist(), signs.dtype, signs.shape) == (real(2).tolist(), bool, (2, 0))
+
+
+def test_a_scan_of_opset_8_stops_at_each_length():
+    graph = """(int64[N] lengths, float[N, 2] start, float[N, 3, 2] a) => (float[N, 2] end, float[N, 3, 2] sums) {
+        end, sums = Scan(lengths, start, a) <num_scan_inputs = 1, directions = [1],
+            body = step(float[2] s, float[2] p) => (float[2] t, float[2] u) { t = Add(s, p) u = Neg(t) }>
+    }"""
+    model = tiny.data(graph, 8)
+    assert_agrees(model, {"lengths": np.array([3, 1]), "start": real(2, 2), "a": real(2, 3, 2)})
+    empty = run_ingot(model, {"lengths": np.zeros(0, np.int64), "start": real(0, 2), "a": real(0, 3, 2)})
+    assert [y.shape for y in empty] == [(0, 2), (0, 3, 2)]
+
+
 def test_a_loop_carries_a_sequence():
     assert_agrees(tiny.data(COLLECT), {"x": real(6, 3)})
 
@@ -98,7 +140,7 @@ def test_functions_pass_attributes_on_and_have_defaults():
 
 
 def test_only_the_wanted_outputs_are_lowered():
-    graph = "(float[2] x, float[3] other) => (float[2] good, float[2] bad) { good = Neg(x) bad = Add(x, other) }"
+    graph = "(float[2] x, float[N] other) => (float[2] good, float[2] bad) { good = Neg(x) bad = Add(x, other) }"
     session, feed = ingot.InferenceSession(tiny.data(graph)), {"x": real(2), "other": real(3)}
     np.testing.assert_array_equal(session.run(["good"], feed)[0], -feed["x"])
     with pytest.raises(ingot.Error, match=r"Add node 'bad'.*\[2\].*\[3\]"):

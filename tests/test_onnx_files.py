@@ -180,7 +180,7 @@ BAD = {
     "13 axes": with_weight(dims=[1] * 13),
     r"2\^48 elements": unary("s = Constant<value_ints = [1000000000, 1000000000]>() y = ConstantOfShape(s)"),
     "far more memory": b"\x3a\x80\xad\xe2\x04" + b"\x0a\x00" * 5_000_000,
-    "input 1 is missing": unary("y = Add(x)"),
+    "the input B is missing": unary("y = Add(x)"),
     "'axis' must be an integer": unary('y = Softmax<axis = "last">(x)'),
 }
 
@@ -194,16 +194,17 @@ def test_a_bad_file_is_refused_quickly_with_its_cause(cause):
 
 
 def test_load_time_is_linear():
+    """In user time: the allocator keeps a small load's pages for the next one, and not a large one's."""
+
     def seconds(count):
         model = tiny.model(f"(float[1] t0) => (float[1] t{count}) {{}}")
         for i in reversed(range(count)):
             model.graph.node.add(op_type="Neg", input=[f"t{i}"], output=[f"t{i + 1}"])
-        data, times = model.SerializeToString(), []
-        for _ in range(3):
-            start = time.process_time()
+        data, repeats = model.SerializeToString(), 300_000 // count
+        start = os.times().user
+        for _ in range(repeats):
             load(data)
-            times.append(time.process_time() - start)
-        return min(times)
+        return (os.times().user - start) / repeats
 
     assert seconds(100_000) < 40 * seconds(10_000)
 

@@ -149,6 +149,7 @@ Value graph_seed(Graph *g);
  * graph built so far and waits, in every run: use it only where a shape or a branch depends on the values. */
 const Scalar *graph_read(Graph *g, Value x);
 bool graph_is_constant(Value x); /* depends on no input's values */
+bool graph_is_on_host(Value x);  /* graph_read needs no device */
 void graph_keep(Graph *g, Value x);
 
 /* Says that the same work will be built `count` times at different places. Beyond a few, kernels then take their sizes
@@ -158,6 +159,8 @@ void graph_expect_repeats(Graph *g, int64_t count);
 /* A software device runs threads as the lanes of a CPU's vectors, and wants other kernels than a GPU. When a schedule
  * is picked, it gets a GPU's all the same, so that those can be tested on it. */
 bool graph_is_scalar(const Graph *g);
+
+bool graph_has_float64(const Graph *g); /* and casts between it and every integer type */
 
 /* Views */
 

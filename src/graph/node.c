@@ -218,6 +218,10 @@ Node *graph_output(Graph *g, Value x, int slot, bool remote) {
 
 bool graph_is_constant(Value x) { return x->node->constant; }
 
+bool graph_is_on_host(Value x) { return x->node->host_depth >= 0 || !tensor_count(x); }
+
+bool graph_has_float64(const Graph *g) { return g->state->has_float64; }
+
 bool graph_is_scalar(const Graph *g) { return g->state->scalar; }
 
 void graph_keep(Graph *g, Value x) { *PUSH(g->arena, g->state->kept) = x->node; }

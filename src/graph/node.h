@@ -170,6 +170,7 @@ typedef struct GraphState {
   int pick;               /* if not 0, picks other schedules than the best: for tests and for tuning */
   bool scalar;            /* see graph_is_scalar */
   bool has_link;          /* the device reaches host memory over a bus */
+  bool has_float64;       /* see graph_has_float64 */
   bool plain_fp32;        /* fp32 products keep off the matrix units */
   int64_t max_loop_steps; /* the device's; zero for no limit */
 

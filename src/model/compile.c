@@ -226,6 +226,7 @@ static Task lower(Run *run, double *waited) {
   const char *pick = environment("INGOT_SCHEDULE");
   l.state.pick = pick ? (int)strtol(pick, NULL, 10) : 0;
   l.state.scalar = device->kind == INGOT_DEVICE_SOFTWARE && !l.state.pick;
+  l.state.has_float64 = device->features & INGOT_FEATURE_FLOAT64 && device->features & INGOT_FEATURE_INT64;
   l.state.has_link = !device->unified_memory;
   OnnxValue *values = NEW(run->arena, OnnxValue, run->output_count);
   onnx_lower(model->onnx, &l.graph, lower_inputs(&l), run->wanted, run->output_count, values);

@@ -21,7 +21,7 @@ static Labels labels_of(const Term *term) {
 }
 
 static void append_label(Call *c, Term *term, int label) {
-  if (term->count == MAX_RANK) call_refuse(c, "a term has over %d axes, which is the limit", MAX_RANK);
+  if (term->count == MAX_RANK) call_exceed(c, "a term has over %d axes, which is the limit", MAX_RANK);
   term->label[term->count++] = label;
 }
 
@@ -185,7 +185,7 @@ static Value lower_det(Call *c) {
 }
 
 const Operator algebra_operators[] = {
-    {"Det", lower_det},
-    {"Einsum", lower_einsum},
+    {"Det", "X", lower_det},
+    {"Einsum", "Inputs*; equation", lower_einsum},
     {0},
 };

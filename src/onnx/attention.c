@@ -71,7 +71,7 @@ static void show_stage(Call *c, const Attention *a, size_t output, int64_t stage
 }
 
 static Value key_positions(Call *c, const Attention *a) { return graph_iota(c->g, INGOT_INT32, size_of(c, a->k, 2)); }
-static Value per_entry(Call *c, Value counts) { return along(c, cast(c, counts, INGOT_INT32), 0, 4); }
+static Value per_entry(Call *c, Value counts) { return along(c, narrow_saturating(c, counts), 0, 4); }
 
 /* Lets query i, which stands at i + offset among the keys, see `left` and `right` keys around it; negative: all. */
 static void limit_reach(Call *c, Attention *a, Value offset, int64_t left, int64_t right) {
@@ -95,13 +95,6 @@ static Value prepend_past(Call *c, Attention *a, Value keys, Value values) {
   a->k = join(c, keys, a->k, 2);
   a->v = join(c, values, a->v, 2);
   return graph_integer(c->g, INGOT_INT32, size_of(c, keys, 2));
-}
-
-static void refuse_features(Call *c, const char *const *attributes, size_t first_input) {
-  for (; *attributes; attributes++)
-    if (attr_int(c, *attributes, 0)) call_refuse(c, "'%s' is not supported", *attributes);
-  for (size_t i = first_input; i < input_count(c); i++)
-    if (optional_input(c, i)) call_refuse(c, "input %zu is not supported", i);
 }
 
 static Value heads_of(Call *c, size_t index, const char *count) {
@@ -185,7 +178,6 @@ static Value places_from(Call *c, Value starts, int64_t time) {
 }
 
 static Value lower_microsoft_rotary(Call *c) {
-  refuse_features(c, CHOICES("is_packed_batching"), 4);
   Value x = input(c, 0), places = input(c, 1);
   int64_t heads = attr_size(c, "num_heads", 0, 0);
   if (!heads && rank_of(x) != 4) heads = exact_quotient(c, size_of(c, x, -1), 2 * size_of(c, input(c, 2), -1));
@@ -229,20 +221,17 @@ static Value attend_projected(Call *c, Value projected, Value mask, Value past, 
 }
 
 static Value lower_microsoft_attention(Call *c) {
-  refuse_features(c, CHOICES("do_rotary", "past_present_share_buffer"), 6);
   Value projected = add_optional(c, matmul(c, input(c, 0), input(c, 1)), optional_input(c, 2));
   return attend_projected(c, projected, optional_input(c, 3), optional_input(c, 4), optional_input(c, 5));
 }
 
 static Value lower_quantized_attention(Call *c) {
-  refuse_features(c, CHOICES("do_rotary", "past_present_share_buffer"), 9);
   Value sums = integer_matmul(c, input(c, 0), optional_input(c, 6), input(c, 1), optional_input(c, 7));
   Value projected = cast(c, dequantize(c, sums, multiply(c, input(c, 3), input(c, 4)), NULL), input(c, 3)->type);
   return attend_projected(c, add(c, projected, input(c, 2)), optional_input(c, 5), optional_input(c, 8), NULL);
 }
 
 static Value lower_multi_head_attention(Call *c) {
-  refuse_features(c, (const char *const[]){NULL}, 8);
   Value bias = optional_input(c, 3), parts[3];
   int64_t heads = attr_size(c, "num_heads", 0, 1), start = 0;
   int packed = rank_of(input(c, 0)) == 5 ? 0 : rank_of(input(c, 1)) == 5 ? 1 : 3; /* the input that holds the rest */
@@ -269,7 +258,6 @@ static Value extend_cache(Call *c, Value past, Value fresh, Value starts, int64_
 }
 
 static Value lower_group_query_attention(Call *c) {
-  refuse_features(c, CHOICES("sliding_window_cache", "kv_cache_bit_width"), 12);
   int64_t heads = attr_size(c, "num_heads", 0, 1), key_heads = attr_size(c, "kv_num_heads", 0, 1);
   Attention a = {.bias = optional_input(c, 10), .sink = along(c, optional_input(c, 11), 1, 4)};
   if (optional_input(c, 1)) {
@@ -308,13 +296,36 @@ static Value lower_group_query_attention(Call *c) {
 }
 
 const Operator attention_operators[] = {
-    {"Attention", lower_attention},
-    {"RotaryEmbedding", lower_rotary},
-    {"ai.onnx.preview:FlexAttention", lower_flex_attention},
-    {MICROSOFT "Attention", lower_microsoft_attention},
-    {MICROSOFT "GroupQueryAttention", lower_group_query_attention},
-    {MICROSOFT "MultiHeadAttention", lower_multi_head_attention},
-    {MICROSOFT "QAttention", lower_quantized_attention},
-    {MICROSOFT "RotaryEmbedding", lower_microsoft_rotary},
+    {"Attention",
+     "Q K V attn_mask? past_key? past_value? nonpad_kv_seqlen? -> Y present_key present_value qk_matmul_output; "
+     "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale softcap "
+     "softmax_precision",
+     lower_attention},
+    {"RotaryEmbedding", "X cos_cache sin_cache position_ids?; interleaved num_heads rotary_embedding_dim",
+     lower_rotary},
+    {"ai.onnx.preview:FlexAttention", "Q K V; prob_mod scale score_mod softmax_precision=TYPE", lower_flex_attention},
+    {MICROSOFT "Attention",
+     "input weights bias? mask_index? past? attention_bias? past_sequence_length! -> output present; do_rotary=0 "
+     "mask_filter_value num_heads past_present_share_buffer=0 qkv_hidden_sizes rotary_embedding_dim scale "
+     "unidirectional",
+     lower_microsoft_attention},
+    {MICROSOFT "GroupQueryAttention",
+     "query key? value? past_key? past_value? seqlens_k total_sequence_length cos_cache? sin_cache? position_ids? "
+     "attention_bias? head_sink? k_scale! v_scale! q_norm_weight! k_norm_weight! query_seqlens! -> output present_key "
+     "present_value output_qk; causal do_rotary k_norm_epsilon k_quant_type=NONE kv_cache_bit_width=0 kv_num_heads "
+     "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale "
+     "sliding_window_cache=0 smooth_softmax softcap v_quant_type=NONE",
+     lower_group_query_attention},
+    {MICROSOFT "MultiHeadAttention",
+     "query key? value? bias? key_padding_mask? attention_bias? past_key? past_value? past_sequence_length! "
+     "cache_indirection! -> output present_key present_value qk; mask_filter_value num_heads scale unidirectional",
+     lower_multi_head_attention},
+    {MICROSOFT "QAttention",
+     "input weight bias input_scale weight_scale mask_index? input_zero_point? weight_zero_point? past? -> output "
+     "present; do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 scale unidirectional",
+     lower_quantized_attention},
+    {MICROSOFT "RotaryEmbedding",
+     "input position_ids cos_cache sin_cache; interleaved is_packed_batching=0 num_heads rotary_embedding_dim scale",
+     lower_microsoft_rotary},
     {0},
 };

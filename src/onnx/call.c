@@ -1,5 +1,7 @@
 #include "onnx/call.h"
 
+#include "onnx/signature.h"
+
 #include <string.h>
 
 const OnnxValue *frame_value(Graph *g, Frame *frame, Slot slot) {
@@ -13,21 +15,37 @@ const OnnxValue *input_value(Call *c, size_t index) {
   return frame_value(c->g, c->frame, index < input_count(c) ? c->step->inputs.at[index] : SLOT_OMITTED_INPUT);
 }
 
+const char *input_text(Call *c, size_t index) { return signature_input(c->g->arena, c->step, index); }
+
+const char *value_text(Call *c, Value x) {
+  for (size_t i = 0; i < input_count(c); i++)
+    if (input_value(c, i)->tensor == x) return input_text(c, i);
+  return "an input";
+}
+
+static Value with_no_empty_axis(Call *c, Value x) {
+  Shape shape = x->shape;
+  for (int i = 0; i < shape.rank; i++) shape.dim[i] = MAX(shape.dim[i], 1);
+  return graph_expand(c->g, graph_number(c->g, x->type, 0), &shape);
+}
+
 Value optional_input(Call *c, size_t index) {
   const OnnxValue *value = input_value(c, index);
-  require(c, value->kind != INGOT_TENSOR_SEQUENCE, "input %zu is a sequence, and must be a tensor", index);
-  return value->tensor;
+  require(c, value->kind != INGOT_TENSOR_SEQUENCE, "%s is a sequence, and must be a tensor", input_text(c, index));
+  Value x = value->tensor;
+  bool fill = x && c->probe == PROBE_FILLED && !tensor_count(x);
+  return fill && !c->frame->function->weights.at[c->step->inputs.at[index]] ? with_no_empty_axis(c, x) : x;
 }
 
 Value input(Call *c, size_t index) {
   Value x = optional_input(c, index);
-  require(c, x, "input %zu is missing", index);
+  require(c, x, "%s is missing", input_text(c, index));
   return x;
 }
 
 Value input_of_rank(Call *c, size_t index, int rank) {
   Value x = input(c, index);
-  require(c, x->shape.rank == rank, "input %zu has the shape %s, and must have %d axes", index,
+  require(c, x->shape.rank == rank, "%s has the shape %s, and must have %d axes", input_text(c, index),
           shape_text(c->g, &x->shape), rank);
   return x;
 }
@@ -44,7 +62,7 @@ Value *all_inputs(Call *c) {
 }
 
 const OnnxValue *input_sequence(Call *c, size_t index) {
-  require(c, input_value(c, index)->kind == INGOT_TENSOR_SEQUENCE, "input %zu must be a sequence", index);
+  require(c, input_value(c, index)->kind == INGOT_TENSOR_SEQUENCE, "%s must be a sequence", input_text(c, index));
   return input_value(c, index);
 }
 
@@ -56,8 +74,15 @@ OnnxValue *output_value(Call *c, size_t index) { return &c->frame->values[output
 bool wants_output(const Call *c, size_t index) { return c->frame->needed[output_slot(c, index)]; }
 void set_output(Call *c, size_t index, Value x) { *output_value(c, index) = (OnnxValue){.tensor = x}; }
 
+const Scalar *read_values(Call *c, Value x) {
+  if (graph_is_on_host(x)) return graph_read(c->g, x);
+  if (c->probe) return NEW(c->g->arena, Scalar, (size_t)tensor_count(x));
+  needs_run(c);
+  return graph_read(c->g, x);
+}
+
 static void require_integers(Call *c, Value x) {
-  require(c, !type_is_float(x->type), "a size, axis or count is %s, and must be an integer", ingot_type_name(x->type));
+  require(c, !type_is_float(x->type), "%s is %s, and must hold integers", value_text(c, x), ingot_type_name(x->type));
 }
 
 Ints read_ints(Call *c, Value x) {
@@ -65,29 +90,30 @@ Ints read_ints(Call *c, Value x) {
   if (!x) return (Ints){0};
   require_integers(c, x);
   size_t count = (size_t)tensor_count(x);
-  if (count > MAX_STEPS) call_refuse(c, "a list has %zu sizes, and the limit is %d", count, MAX_STEPS);
-  return (Ints){count ? &graph_read(c->g, x)->i : none, count};
+  if (count > MAX_STEPS) call_exceed(c, "a list has %zu sizes, and the limit is %d", count, MAX_STEPS);
+  return (Ints){count ? &read_values(c, x)->i : none, count};
 }
 
 static void require_single(Call *c, Value x) {
-  require(c, tensor_count(x) == 1, "an input has the shape %s, and must be one number", shape_text(c->g, &x->shape));
+  require(c, tensor_count(x) == 1, "%s has the shape %s, and must be one number", value_text(c, x),
+          shape_text(c->g, &x->shape));
 }
 
 int64_t read_int(Call *c, Value x) {
   require_single(c, x);
   require_integers(c, x);
-  return graph_read(c->g, x)->i;
+  return read_values(c, x)->i;
 }
 
 double read_number(Call *c, Value x) {
   require_single(c, x);
-  Scalar value = *graph_read(c->g, x);
+  Scalar value = *read_values(c, x);
   return type_is_float(x->type) ? value.f : (double)value.i;
 }
 
 Shape shape_from(Call *c, Ints sizes) {
   require(c, sizes.at, "the shape is missing");
-  if (sizes.count > MAX_RANK) call_refuse(c, "a shape has %zu axes, and the limit is %d", sizes.count, MAX_RANK);
+  if (sizes.count > MAX_RANK) call_exceed(c, "a shape has %zu axes, and the limit is %d", sizes.count, MAX_RANK);
   Shape shape = {(int)sizes.count};
   memcpy(shape.dim, sizes.at, sizes.count * sizeof *sizes.at);
   return shape;
@@ -147,8 +173,6 @@ int attr_axis(Call *c, const char *name, int64_t fallback, int rank) {
 ingot_type attr_type(Call *c, const char *name, ingot_type fallback) {
   int64_t type = attr_int(c, name, 0);
   require(c, type || fallback, "the attribute '%s' is missing", name);
-  if (type && (type != (uint8_t)type || !ingot_type_bits((ingot_type)type)))
-    call_refuse(c, "the element type %" PRId64 " is not supported", type);
   return type ? (ingot_type)type : fallback;
 }
 
@@ -163,16 +187,20 @@ int64_t attr_size(Call *c, const char *name, int64_t fallback, int64_t least) {
   return checked_size(c, name, attr_int(c, name, fallback), least);
 }
 
-int attr_choice(Call *c, const char *name, const char *const *choices) {
+int attr_choice(Call *c, const char *name) {
   const char *text = attr_string(c, name, "");
-  if (!*text) return 0;
-  for (int i = 0; choices[i]; i++)
-    if (!strcmp(text, choices[i])) return i;
-  call_refuse(c, "'%s' is not a supported value of the attribute '%s'", text, name);
+  return *text ? signature_choice(c->step, name, text) : 0;
+}
+
+const Attribute *attr_floats(Call *c, const char *name) {
+  const Attribute *a = attribute(c, name);
+  require_kind(c, !a || a->floats, name, "a list of floats");
+  return a;
 }
 
 Ints list_argument(Call *c, size_t index, const char *name) {
   Value list = optional_input(c, index);
+  require(c, !list || !attribute(c, name), "'%s' is given both as an input and as an attribute", name);
   return list ? read_ints(c, list) : attr_ints(c, name);
 }
 

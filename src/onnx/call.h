@@ -14,6 +14,20 @@ typedef struct Frame {
   bool *needed;
 } Frame;
 
+/* A lowering at load, with no device and no values, to find what a run would refuse. It skips what it cannot know. */
+typedef struct Rehearsal {
+  bool guessed;  /* some sizes are not those of a run, so a failure may not be one either */
+  bool by_form;  /* the latest failure would be one at any size */
+  int64_t steps; /* the most to lower */
+  bool *unknown; /* for each slot of the main graph */
+} Rehearsal;
+
+void lower_rehearsal(const OnnxModel *model, Graph *g, const OnnxValue *inputs, Rehearsal *rehearsal);
+bool rehearsal_failure_stands(const Rehearsal *rehearsal, const Arena *arena, ingot_status status);
+
+/* See probe_graph. */
+typedef enum Probe { NO_PROBE, PROBE_AS_IS, PROBE_FILLED } Probe;
+
 struct Call {
   Graph *g;
   const OnnxModel *model;
@@ -25,10 +39,25 @@ struct Call {
   const Body *body;
   const Call *outer;
   int depth;
+  Rehearsal *rehearsal; /* NULL in a run */
+  Probe probe;
 };
 
 #define call_fail(c, ...) graph_fail((c)->g, __VA_ARGS__)
-#define call_refuse(c, ...) graph_refuse((c)->g, __VA_ARGS__)
+
+/* For a form that is not supported at any size, and for a size beyond a limit. */
+#define call_refuse(c, ...) (note_form(c, true), graph_refuse((c)->g, __VA_ARGS__))
+#define call_exceed(c, ...) graph_refuse((c)->g, __VA_ARGS__)
+
+static inline void note_form(Call *c, bool by_form) {
+  if (c->rehearsal) c->rehearsal->by_form = by_form;
+}
+
+/* Leaves the node to the first run, if this is a rehearsal. */
+static inline void needs_run(Call *c) {
+  if (c->rehearsal) arena_check(c->g->arena, INGOT_ERROR_CANCELLED);
+}
+
 #define require(c, condition, ...) ((condition) ? (void)0 : call_fail(c, __VA_ARGS__))
 
 /* Inputs and outputs */
@@ -42,6 +71,8 @@ Value input(Call *c, size_t index);
 Value input_of_rank(Call *c, size_t index, int rank);
 const Weight *input_weight(Call *c, size_t index); /* NULL unless the input is a constant of the file */
 Value *all_inputs(Call *c);
+const char *input_text(Call *c, size_t index); /* "the input 'conv.weight' (W)" */
+const char *value_text(Call *c, Value x);      /* the same, if `x` is one of the inputs */
 const OnnxValue *input_sequence(Call *c, size_t index);
 
 OnnxValue *output_value(Call *c, size_t index);
@@ -56,6 +87,7 @@ typedef struct Ints {
   size_t count;
 } Ints;
 
+const Scalar *read_values(Call *c, Value x);
 Ints read_ints(Call *c, Value x); /* takes NULL too */
 int64_t read_int(Call *c, Value x);
 double read_number(Call *c, Value x); /* of any type */
@@ -75,9 +107,11 @@ ingot_type attr_type(Call *c, const char *name, ingot_type fallback);
 int64_t attr_size(Call *c, const char *name, int64_t fallback, int64_t least);
 int64_t checked_size(Call *c, const char *name, int64_t size, int64_t least);
 
-/* The place of the attribute's text among `choices`, which end with NULL. The first is the default. */
-int attr_choice(Call *c, const char *name, const char *const *choices);
-#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+/* The place of the attribute's text among the values in the operator's signature. The first is the default. */
+int attr_choice(Call *c, const char *name);
+
+/* NULL if not given. */
+const Attribute *attr_floats(Call *c, const char *name);
 
 /* A list that was an attribute in early opsets and is an input in later ones. */
 Ints list_argument(Call *c, size_t index, const char *name);
@@ -94,6 +128,11 @@ Closure attr_graph(Call *c, const char *name, size_t inputs);
 
 /* Lowers the graph once. Both arrays have an entry for each of its inputs or outputs. */
 void run_graph(Call *c, Closure graph, const OnnxValue *inputs, OnnxValue *outputs);
+
+/* The same for a graph that never runs, to learn its outputs' types and shapes. What the device would compute reads as
+ * zero. If that fails, it tries again with an element on each empty axis, which is what a loop's body expects to find.
+ * Returns whether either worked. */
+bool probe_graph(Call *c, Closure graph, const OnnxValue *inputs, OnnxValue *outputs);
 
 /* Counts work against MAX_STEPS, and gives the total so far. */
 int64_t count_steps(Call *c, int64_t steps);

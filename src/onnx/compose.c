@@ -17,6 +17,22 @@ const Operator *operator_find(const char *name) {
 
 Value as_real(Call *c, Value x) { return x->type == INGOT_FLOAT64 ? x : cast(c, x, INGOT_FLOAT32); }
 
+Value as_finest_real(Call *c, Value x) {
+  bool wide = type_is_integer(x->type) && ingot_type_bits(x->type) >= 32 && graph_has_float64(c->g);
+  return wide ? cast(c, x, INGOT_FLOAT64) : as_real(c, x);
+}
+
+Value weighted(Call *c, Value x, Value weight) {
+  if (!weight) return x;
+  return keep_where(c, cast(c, weight, INGOT_BOOL), weight->type == INGOT_BOOL ? x : scale_optional(c, x, weight), 0);
+}
+
+Value narrow_saturating(Call *c, Value x) {
+  bool is_signed = type_class(x->type) == CLASS_SIGNED;
+  if (ingot_type_bits(x->type) - is_signed >= 32) x = clamp(c, x, is_signed ? INT32_MIN : 0, INT32_MAX);
+  return cast(c, x, INGOT_INT32);
+}
+
 Value keep_where(Call *c, Value mask, Value x, double otherwise) {
   return mask ? where(c, mask, x, number(c, x, otherwise)) : x;
 }
@@ -50,7 +66,7 @@ int64_t count_between(const Shape *shape, int from, int to) {
 }
 
 void shape_append(Call *c, Shape *shape, int64_t size) {
-  if (shape->rank == MAX_RANK) call_refuse(c, "a result needs over %d axes, which is the limit", MAX_RANK);
+  if (shape->rank == MAX_RANK) call_exceed(c, "a result needs over %d axes, which is the limit", MAX_RANK);
   shape->dim[shape->rank++] = size;
 }
 
@@ -68,7 +84,7 @@ Shape shape_join(Call *c, Shape front, const Shape *back) {
 int64_t checked_product(Call *c, int64_t a, int64_t b) {
   int64_t product;
   require(c, a >= 0 && b >= 0, "a size is negative");
-  if (mul_overflows(a, b, &product) || product > INT64_MAX / 8) call_refuse(c, "a size is far too large");
+  if (mul_overflows(a, b, &product) || product > INT64_MAX / 8) call_exceed(c, "a size is far too large");
   return product;
 }
 
@@ -136,6 +152,14 @@ Value stack(Call *c, const Value *parts, size_t count, int axis) {
   Value *raised = NEW(c->g->arena, Value, count);
   for (size_t i = 0; i < count; i++) raised[i] = unsqueeze(c, parts[i], axis);
   return graph_concat(c->g, raised, count, axis);
+}
+
+Value host_table(Call *c, ingot_type type, const Shape *shape, const double *values) {
+  ingot_type stored = type == INGOT_FLOAT64 ? type : INGOT_FLOAT32;
+  int64_t count = shape_count(shape);
+  void *data = arena_alloc(c->g->arena, type_bytes(stored, count), 1);
+  for (int64_t i = 0; i < count; i++) scalar_store(stored, data, i, (Scalar){.f = values[i]});
+  return cast(c, graph_constant(c->g, stored, shape, data), type);
 }
 
 Value along(Call *c, Value vector, int axis, int rank) {

@@ -52,12 +52,21 @@ static inline Value widen(Call *c, Value x) { return graph_widen(c->g, x); }
 /* `x` as float32 unless it is float64. */
 Value as_real(Call *c, Value x);
 
+/* The same, but float64 for integers that float32 cannot hold, if the device has it. */
+Value as_finest_real(Call *c, Value x);
+
+/* `x` times `weight`, a mask or NULL. What has the weight zero is not read, so it may be NaN or infinite. */
+Value weighted(Call *c, Value x, Value weight);
+
 /* `x` where `mask` holds, else the number. A NULL mask holds everywhere. */
 Value keep_where(Call *c, Value mask, Value x, double otherwise);
 
 Value power(Call *c, Value x, double exponent);
 
 Value is_between(Call *c, Value x, double low, double high); /* inclusive */
+
+/* An integer as int32. Beyond that type's range, gives its ends. */
+Value narrow_saturating(Call *c, Value x);
 
 /* Beyond the range of an 8-bit float, gives its largest value. */
 Value cast_saturating(Call *c, Value x, ingot_type type);
@@ -111,6 +120,9 @@ Value *split_along(Call *c, Value x, int axis, Ints sizes, int64_t each, size_t 
 /* Lays a vector along the axis of a tensor of that rank, for broadcasting. Takes NULL too. */
 Value along(Call *c, Value vector, int axis, int rank);
 
+/* A constant of any type from numbers that the host has worked out. */
+Value host_table(Call *c, ingot_type type, const Shape *shape, const double *values);
+
 /* 0, 1, ... count - 1, laid along the axis. */
 Value positions(Call *c, ingot_type type, int64_t count, int axis, int rank);
 
@@ -141,6 +153,16 @@ Value lp_norm(Call *c, Value x, unsigned axes);
 /* The int32 position of the first or last MIN or MAX, with the axis kept. A NaN wins. */
 Value position_of_extreme(Call *c, Op op, Value x, int axis, bool last);
 
+/* Of integers, exact where the result fits the type, and rounded towards zero. */
+
+Value integer_mean(Call *c, Value x, unsigned axes);
+Value integer_norm(Call *c, Value x, unsigned axes);
+Value integer_root(Call *c, Value x); /* zero for a negative number */
+Value integer_log_sum(Call *c, Value x, unsigned axes);
+Value integer_log_sum_exp(Call *c, Value x, unsigned axes);
+Value integer_power(Call *c, Value x, Value y); /* `y` has any type; a fraction goes through as_finest_real */
+Value is_odd(Call *c, Value x);                 /* of a whole number of any type */
+
 /* Activations */
 
 static inline Value swish(Call *c, Value x, double alpha) {
@@ -159,6 +181,10 @@ Value matmul_steps(Call *c, Value a, Value b); /* as graph_integer_matmul */
 
 Value transposed_if(Call *c, Value x, const char *flag);
 double attention_scale(Call *c, int64_t width); /* the node's, or else 1 / sqrt(width) */
+
+/* For signatures: what read_window reads, and the same with automatic padding. */
+#define WINDOW "kernel_shape strides dilations pads"
+#define AUTO_WINDOW WINDOW " auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER"
 
 /* The node's strides, dilations and padding, for windows of `taps` over the axes of `shape` after the first two. */
 Window read_window(Call *c, const Shape *shape, Ints taps);

@@ -37,12 +37,28 @@ static void extend(Call *c, Series *series, size_t output, const OnnxValue *resu
   *output_value(c, output) = (OnnxValue){INGOT_TENSOR_SEQUENCE, NULL, series->at, series->count};
 }
 
-/* A loop that never ran has only the declaration of the body's output to go by. */
-static Value stack_series(Call *c, const Series *series, const ingot_port *port) {
-  if (series->count) return stack(c, series->at, series->count, 0);
+/* What a body that never ran would have given; all zeros if that cannot be told. */
+static const OnnxValue *probe_once(Call *c, Closure body, const OnnxValue *inputs) {
+  OnnxValue *results = new_values(c, body.body->outputs.count);
+  return probe_graph(c, body, inputs, results) ? results : new_values(c, body.body->outputs.count);
+}
+
+/* No items like `sample`, which may be NULL. What the body declares goes first, since a probe sees no data. */
+static Value empty_series(Call *c, Value sample, const ingot_port *port) {
+  int rank = port->rank < 0 && sample ? rank_of(sample) : port->rank;
+  bool fits = sample && rank_of(sample) == rank;
   Shape shape = {1};
-  for (int i = 0; i < port->rank; i++) shape_append(c, &shape, MAX(port->shape[i], 0));
-  return filled(c, ingot_type_bits(port->type) ? port->type : INGOT_FLOAT32, &shape, 0);
+  for (int i = 0; i < rank; i++)
+    shape_append(c, &shape, port->rank >= 0 && port->shape[i] >= 0 ? port->shape[i] : fits ? sample->shape.dim[i] : 0);
+  require(c, sample || ingot_type_bits(port->type), "the body never runs, and the type of its output '%s' is unknown",
+          port->name);
+  return filled(c, sample ? sample->type : port->type, &shape, 0);
+}
+
+/* The first entry of `x`, or zeros in its place. */
+static Value first_entry(Call *c, Value x) {
+  Shape shape = shape_between(&x->shape, 1, rank_of(x));
+  return size_of(c, x, 0) ? pick(c, x, 0, 0) : filled(c, x->type, &shape, 0);
 }
 
 static Value lower_loop(Call *c) {
@@ -53,6 +69,7 @@ static Value lower_loop(Call *c) {
   int64_t trips = limit ? read_int(c, limit) : INT64_MAX;
   Series *series = NEW(c->g->arena, Series, output_count(c));
   OnnxValue *state = new_values(c, 2 + carried);
+  state[0].tensor = graph_integer(c->g, INGOT_INT64, 0);
   state[1].tensor = condition ? condition : graph_integer(c->g, INGOT_BOOL, 1);
   for (size_t i = 0; i < carried; i++) state[2 + i] = *input_value(c, 2 + i);
 
@@ -69,8 +86,12 @@ static Value lower_loop(Call *c) {
   }
   require(c, body.body->outputs.count == 1 + output_count(c), "the body has the wrong number of outputs");
   for (size_t i = 0; i < carried; i++) *output_value(c, i) = state[2 + i];
+  const OnnxValue *samples = carried < output_count(c) && !series[carried].count ? probe_once(c, body, state) : NULL;
   for (size_t i = carried; i < output_count(c); i++)
-    set_output(c, i, stack_series(c, &series[i], &body.body->ports[1 + i]));
+    if (wants_output(c, i))
+      set_output(c, i,
+                 samples ? empty_series(c, samples[1 + i].tensor, &body.body->ports[1 + i])
+                         : stack(c, series[i].at, series[i].count, 0));
   return NULL;
 }
 
@@ -105,27 +126,43 @@ static Value *scan(Call *c, Value *inputs, size_t count) {
     for (size_t i = carried; i < output_count(c); i++) extend(c, &series[i], i, &results[i]);
   }
 
+  const OnnxValue *samples = NULL;
+  if (!inputs[carried]->shape.dim[0]) {
+    for (size_t i = 0; i < count; i++) state[i].tensor = i < carried ? inputs[i] : first_entry(c, inputs[i]);
+    samples = probe_once(c, body, state);
+  }
   for (size_t i = carried; i < output_count(c); i++) {
-    Value y = stack_series(c, &series[i], &body.body->ports[i]);
+    Value y =
+        samples ? empty_series(c, samples[i].tensor, &body.body->ports[i]) : stack(c, series[i].at, series[i].count, 0);
     if (entry_of(c, "scan_output_directions", i - carried)) y = reverse(c, y, 0);
     outputs[i] = move_axis(c, y, 0, graph_axis(c->g, entry_of(c, "scan_output_axes", i - carried), rank_of(y)));
   }
   return outputs;
 }
 
-/* In opset 8, everything has a batch axis in front, and the first input gives each entry's length. */
+/* In opset 8, everything has a batch axis in front, and the first input gives each entry's length. Zeros follow the
+ * outputs of a shorter entry. */
 static Value lower_batched_scan(Call *c) {
-  if (optional_input(c, 0)) call_refuse(c, "sequence_lens is not supported");
   int64_t batch = size_of(c, input(c, 1), 0);
-  require(c, batch, "the batch is empty");
+  Ints lengths = read_ints(c, optional_input(c, 0));
+  require(c, !lengths.at || (int64_t)lengths.count == batch, "%s must have a length for each entry", input_text(c, 0));
+  size_t count = input_count(c) - 1, carried = count - MIN((size_t)attr_size(c, "num_scan_inputs", 0, 1), count);
   Series *series = NEW(c->g->arena, Series, output_count(c));
-  Value *inputs = NEW(c->g->arena, Value, input_count(c));
-  for (int64_t entry = 0; entry < batch; entry++) {
-    for (size_t i = 1; i < input_count(c); i++) inputs[i - 1] = pick(c, input(c, i), 0, entry);
-    const Value *outputs = scan(c, inputs, input_count(c) - 1);
-    for (size_t i = 0; i < output_count(c); i++) extend(c, &series[i], i, &(OnnxValue){.tensor = outputs[i]});
+  Value *inputs = NEW(c->g->arena, Value, count);
+  for (int64_t entry = 0; entry < MAX(batch, 1); entry++) {
+    int64_t most = size_of(c, input(c, count), 1), length = !batch ? 0 : lengths.at ? lengths.at[entry] : most;
+    require(c, length >= 0 && length <= most, "the length %" PRId64 " is outside [0, %" PRId64 "]", length, most);
+    for (size_t i = 0; i < count; i++) {
+      inputs[i] = entry ? pick(c, input(c, 1 + i), 0, entry) : first_entry(c, input(c, 1 + i));
+      if (i >= carried) inputs[i] = pad_axis(c, inputs[i], 0, 0, length - most, NULL);
+    }
+    const Value *outputs = scan(c, inputs, count);
+    for (size_t i = 0; i < output_count(c); i++)
+      extend(c, &series[i], i,
+             &(OnnxValue){.tensor = i < carried ? outputs[i] : pad_axis(c, outputs[i], 0, 0, most - length, NULL)});
   }
-  for (size_t i = 0; i < output_count(c); i++) set_output(c, i, stack(c, series[i].at, series[i].count, 0));
+  for (size_t i = 0; i < output_count(c); i++)
+    set_output(c, i, slice(c, stack(c, series[i].at, series[i].count, 0), 0, 0, batch));
   return NULL;
 }
 
@@ -156,5 +193,12 @@ static Value lower_sequence_map(Call *c) {
 }
 
 const Operator control_operators[] = {
-    {"If", lower_if}, {"Loop", lower_loop}, {"Scan", lower_scan}, {"SequenceMap", lower_sequence_map}, {0},
+    {"If", "cond -> outputs*; else_branch then_branch", lower_if},
+    {"Loop", "M? cond? v_initial* -> outputs*; body", lower_loop},
+    {"Scan",
+     "inputs* -> outputs*; body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+     "scan_output_directions",
+     lower_scan},
+    {"SequenceMap", "input_sequence additional_inputs* -> outputs*; body", lower_sequence_map},
+    {0},
 };

@@ -11,6 +11,7 @@ size_t ingot_operator_attribute(const ingot_operator_call *call, const char *nam
 }
 
 static Value lower_custom(Call *c) {
+  needs_run(c);
   const ingot_operator *custom = c->step->custom;
   Arena *arena = c->g->arena;
   Value *inputs = all_inputs(c), *outputs = NEW(arena, Value, output_count(c));
@@ -34,4 +35,4 @@ static Value lower_custom(Call *c) {
   return NULL;
 }
 
-const Operator custom_operator = {"custom", lower_custom};
+const Operator custom_operator = {"custom", NULL, lower_custom};

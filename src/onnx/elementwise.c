@@ -32,7 +32,6 @@ typedef enum Curve {
   SWISH,
   QUICK_GELU,
   SELU,
-  SHRINK,
   HARD_SIGMOID,
   AFFINE,
   SCALED_TANH
@@ -50,7 +49,6 @@ static const struct {
     [SWISH] = {{"alpha"}, {1}},
     [QUICK_GELU] = {{"alpha"}, {1.702f}},
     [SELU] = {{"alpha", "gamma"}, {1.6732632f, 1.0507010f}},
-    [SHRINK] = {{"lambd", "bias"}, {0.5, 0}},
     [HARD_SIGMOID] = {{"alpha", "beta"}, {0.2f, 0.5}},
     [AFFINE] = {{"alpha", "beta"}, {1, 0}},
     [SCALED_TANH] = {{"alpha", "beta"}, {1, 1}},
@@ -72,9 +70,6 @@ static Value curve_of(Call *c, Curve curve, Value x, double a, double b) {
   case SWISH:
   case QUICK_GELU: return swish(c, x, a);
   case SELU: return times(c, curve_of(c, ELU, x, a, 0), b);
-  case SHRINK:
-    return where(c, with(c, OP_LESS, x, -a), plus(c, x, b),
-                 keep_where(c, less(c, number(c, x, a), x), plus(c, x, -b), 0));
   case HARD_SIGMOID: return clamp(c, plus(c, times(c, x, a), b), 0, 1);
   case AFFINE: return plus(c, times(c, x, a), b);
   default: return times(c, unary(c, OP_TANH, times(c, x, b)), a);
@@ -110,13 +105,22 @@ enum { EXACT, APPROXIMATE, BY_ATTRIBUTE };
 
 static Value biased_gelu(Call *c, Value bias) {
   Value x = input(c, 0);
-  bool approximate = c->variant == BY_ATTRIBUTE ? attr_choice(c, "approximate", CHOICES("none", "tanh")) : c->variant;
+  bool approximate = c->variant == BY_ATTRIBUTE ? attr_choice(c, "approximate") : c->variant;
   return cast(c, gelu(c, add_optional(c, widen(c, x), bias), approximate), x->type);
 }
 
 static Value lower_gelu(Call *c) { return biased_gelu(c, optional_input(c, 1)); }
 static Value lower_geglu(Call *c) { return multiply(c, biased_gelu(c, NULL), input(c, 1)); }
 static Value lower_swiglu(Call *c) { return multiply(c, lower_curve(c), input(c, 1)); }
+
+static Value lower_shrink(Call *c) {
+  Value x = input(c, 0), real = as_finest_real(c, x);
+  double threshold = attr_float(c, "lambd", 0.5), bias = attr_float(c, "bias", 0);
+  Value y = type_is_integer(x->type) && bias == floor(bias) ? x : real;
+  y = where(c, with(c, OP_LESS, real, -threshold), plus(c, y, bias),
+            keep_where(c, less(c, number(c, real, threshold), real), plus(c, y, -bias), 0));
+  return cast(c, y, x->type);
+}
 
 static Value lower_prelu(Call *c) {
   Value x = input(c, 0), slope = input(c, 1);
@@ -127,12 +131,17 @@ static Value lower_prelu(Call *c) {
 /* Arithmetic */
 
 static Value lower_unary(Call *c) { return unary(c, c->variant, input(c, 0)); }
+static Value lower_erf(Call *c) {
+  Value x = input(c, 0);
+  return cast(c, unary(c, OP_ERF, type_is_integer(x->type) ? as_real(c, x) : x), x->type);
+}
+
 static Value lower_reciprocal(Call *c) { return reciprocal(c, input(c, 0)); }
 
 /* Before opset 7, an attribute said where the second operand's axes start. */
 static Value second_operand(Call *c) {
   Value b = input(c, 1);
-  if (c->opset >= 7 || !attribute(c, "axis")) return b;
+  if (!attribute(c, "axis")) return b;
   int rank = rank_of(input(c, 0));
   for (int axis = attr_axis(c, "axis", 0, rank); axis + rank_of(b) < rank;) b = unsqueeze(c, b, -1);
   return b;
@@ -148,22 +157,37 @@ static Value lower_variadic(Call *c) {
   return result;
 }
 
-static Value lower_mean(Call *c) { return with(c, OP_DIV, lower_variadic(c), (double)input_count(c)); }
+static Value lower_mean(Call *c) {
+  Value *terms = all_inputs(c), sum = widen(c, input(c, 0));
+  ingot_type type = terms[0]->type;
+  for (size_t i = 1; i < input_count(c); i++) sum = add(c, sum, widen(c, terms[i]));
+  if (type_is_float(type)) return cast(c, with(c, OP_DIV, sum, (double)input_count(c)), type);
+  for (size_t i = 0; i < input_count(c); i++) terms[i] = graph_expand(c->g, terms[i], &sum->shape);
+  return drop_axes(c, integer_mean(c, stack(c, terms, input_count(c), 0), 1), 1);
+}
 
 static Value lower_mod(Call *c) {
   return binary(c, attr_int(c, "fmod", 0) ? OP_FMOD : OP_MOD, input(c, 0), input(c, 1));
 }
 
 static Value lower_shift(Call *c) {
-  Op op = attr_choice(c, "direction", CHOICES("LEFT", "RIGHT")) ? OP_SHIFT_RIGHT : OP_SHIFT_LEFT;
+  Op op = attr_choice(c, "direction") ? OP_SHIFT_RIGHT : OP_SHIFT_LEFT;
   return binary(c, op, input(c, 0), input(c, 1));
 }
 
 static Value lower_pow(Call *c) {
   Value x = input(c, 0), y = second_operand(c);
-  Value base = type_is_float(x->type) || type_is_float(y->type) ? as_real(c, x) : x;
-  bool fixed = type_is_float(base->type) && tensor_count(y) == 1 && rank_of(y) <= rank_of(x) && graph_is_constant(y);
-  return cast(c, fixed ? power(c, base, read_number(c, y)) : binary(c, OP_POW, base, cast(c, y, base->type)), x->type);
+  bool fixed = tensor_count(y) == 1 && rank_of(y) <= rank_of(x) && graph_is_constant(y);
+  double exponent = fixed ? read_number(c, y) : NAN;
+  if (!type_is_float(x->type) && (exponent == 2 || exponent == 3)) return power(c, x, exponent);
+  if (!type_is_float(x->type)) return exponent == 0.5 ? integer_root(c, x) : integer_power(c, x, y);
+  Value base = as_real(c, x),
+        result = fixed ? power(c, base, exponent) : binary(c, OP_POW, base, cast(c, y, base->type));
+  /* As a float, a large exponent is even. */
+  if (type_is_integer(y->type) && !(fabs(exponent) < 0x1p24))
+    result =
+        where(c, both(c, is_odd(c, y), with(c, OP_LESS, base, 0)), unary(c, OP_NEG, unary(c, OP_ABS, result)), result);
+  return cast(c, result, x->type);
 }
 
 static Value lower_clip(Call *c) {
@@ -192,7 +216,7 @@ static Value lower_is_inf(Call *c) {
 /* float8_e8m0 is a float32's exponent field alone, so it is rounded by adding to the mantissa. */
 static Value cast_to_exponent(Call *c, Value x) {
   static const double carry[] = {0x7fffff, 0, 0x400000};
-  int mode = attr_choice(c, "round_mode", CHOICES("up", "down", "nearest"));
+  int mode = attr_choice(c, "round_mode");
   Value magnitude = unary(c, OP_ABS, cast(c, x, INGOT_FLOAT32));
   Value bits = graph_bitcast(c->g, magnitude, INGOT_UINT32);
   Value exponent = with(c, OP_SHIFT_RIGHT, plus(c, bits, carry[mode]), 23);
@@ -220,85 +244,85 @@ static Value lower_cast_like(Call *c) { return cast_input(c, input(c, 1)->type);
 static Value lower_bitcast(Call *c) { return graph_bitcast(c->g, input(c, 0), attr_type(c, "to", 0)); }
 
 const Operator elementwise_operators[] = {
-    {"Abs", lower_unary, OP_ABS},
-    {"Acos", lower_unary, OP_ACOS},
-    {"Acosh", lower_unary, OP_ACOSH},
-    {"Add", lower_binary, OP_ADD},
-    {"Affine", lower_curve, AFFINE},
-    {"And", lower_binary, OP_AND},
-    {"Asin", lower_unary, OP_ASIN},
-    {"Asinh", lower_unary, OP_ASINH},
-    {"Atan", lower_unary, OP_ATAN},
-    {"Atanh", lower_unary, OP_ATANH},
-    {"BitCast", lower_bitcast},
-    {"BitShift", lower_shift},
-    {"BitwiseAnd", lower_binary, OP_AND},
-    {"BitwiseNot", lower_unary, OP_NOT},
-    {"BitwiseOr", lower_binary, OP_OR},
-    {"BitwiseXor", lower_binary, OP_XOR},
-    {"Cast", lower_cast},
-    {"CastLike", lower_cast_like},
-    {"Ceil", lower_unary, OP_CEIL},
-    {"Celu", lower_curve, CELU},
-    {"Clip", lower_clip},
-    {"Cos", lower_unary, OP_COS},
-    {"Cosh", lower_unary, OP_COSH},
-    {"Div", lower_binary, OP_DIV},
-    {"Elu", lower_curve, ELU},
-    {"Equal", lower_binary, OP_EQUAL},
-    {"Erf", lower_unary, OP_ERF},
-    {"Exp", lower_unary, OP_EXP},
-    {"Expm1", lower_unary, OP_EXPM1},
-    {"Floor", lower_unary, OP_FLOOR},
-    {"GeGLU", lower_geglu, BY_ATTRIBUTE},
-    {"Gelu", lower_gelu, BY_ATTRIBUTE},
-    {"Greater", lower_swapped, OP_LESS},
-    {"GreaterOrEqual", lower_swapped, OP_LESS_EQUAL},
-    {"HardSigmoid", lower_curve, HARD_SIGMOID},
-    {"HardSwish", lower_curve, HARD_SWISH},
-    {"IsInf", lower_is_inf},
-    {"IsNaN", lower_unary, OP_IS_NAN},
-    {"LeakyRelu", lower_curve, LEAKY_RELU},
-    {"Less", lower_binary, OP_LESS},
-    {"LessOrEqual", lower_binary, OP_LESS_EQUAL},
-    {"Log", lower_unary, OP_LOG},
-    {"Log1p", lower_unary, OP_LOG1P},
-    {"Max", lower_variadic, OP_MAX},
-    {"Mean", lower_mean, OP_ADD},
-    {"Min", lower_variadic, OP_MIN},
-    {"Mish", lower_curve, MISH},
-    {"Mod", lower_mod},
-    {"Mul", lower_binary, OP_MUL},
-    {"Neg", lower_unary, OP_NEG},
-    {"Not", lower_unary, OP_NOT},
-    {"Or", lower_binary, OP_OR},
-    {"PRelu", lower_prelu},
-    {"Pow", lower_pow},
-    {"Reciprocal", lower_reciprocal},
-    {"Relu", lower_curve, RELU},
-    {"Round", lower_unary, OP_ROUND},
-    {"ScaledTanh", lower_curve, SCALED_TANH},
-    {"Selu", lower_curve, SELU},
-    {"Shrink", lower_curve, SHRINK},
-    {"Sigmoid", lower_curve, SIGMOID},
-    {"Sign", lower_unary, OP_SIGN},
-    {"Sin", lower_unary, OP_SIN},
-    {"Sinh", lower_unary, OP_SINH},
-    {"Softplus", lower_curve, SOFTPLUS},
-    {"Softsign", lower_curve, SOFTSIGN},
-    {"Sqrt", lower_unary, OP_SQRT},
-    {"Sub", lower_binary, OP_SUB},
-    {"Sum", lower_variadic, OP_ADD},
-    {"SwiGLU", lower_swiglu, SWISH},
-    {"Swish", lower_curve, SWISH},
-    {"Tan", lower_unary, OP_TAN},
-    {"Tanh", lower_curve, TANH},
-    {"ThresholdedRelu", lower_curve, THRESHOLDED_RELU},
-    {"Where", lower_where},
-    {"Xor", lower_binary, OP_XOR},
-    {MICROSOFT "BiasGelu", lower_gelu, EXACT},
-    {MICROSOFT "FastGelu", lower_gelu, APPROXIMATE},
-    {MICROSOFT "Gelu", lower_gelu, EXACT},
-    {MICROSOFT "QuickGelu", lower_curve, QUICK_GELU},
+    {"Abs", "X", lower_unary, OP_ABS},
+    {"Acos", "input", lower_unary, OP_ACOS},
+    {"Acosh", "input", lower_unary, OP_ACOSH},
+    {"Add", "A B; axis broadcast", lower_binary, OP_ADD},
+    {"Affine", "X; alpha beta", lower_curve, AFFINE},
+    {"And", "A B; axis broadcast", lower_binary, OP_AND},
+    {"Asin", "input", lower_unary, OP_ASIN},
+    {"Asinh", "input", lower_unary, OP_ASINH},
+    {"Atan", "input", lower_unary, OP_ATAN},
+    {"Atanh", "input", lower_unary, OP_ATANH},
+    {"BitCast", "input; to=TYPE", lower_bitcast},
+    {"BitShift", "X Y; direction=LEFT|RIGHT", lower_shift},
+    {"BitwiseAnd", "A B", lower_binary, OP_AND},
+    {"BitwiseNot", "X", lower_unary, OP_NOT},
+    {"BitwiseOr", "A B", lower_binary, OP_OR},
+    {"BitwiseXor", "A B", lower_binary, OP_XOR},
+    {"Cast", "input; round_mode=up|down|nearest saturate to=TYPE", lower_cast},
+    {"CastLike", "input target_type; round_mode=up|down|nearest saturate", lower_cast_like},
+    {"Ceil", "X", lower_unary, OP_CEIL},
+    {"Celu", "X; alpha", lower_curve, CELU},
+    {"Clip", "input min? max?; max min", lower_clip},
+    {"Cos", "input", lower_unary, OP_COS},
+    {"Cosh", "input", lower_unary, OP_COSH},
+    {"Div", "A B; axis broadcast", lower_binary, OP_DIV},
+    {"Elu", "X; alpha", lower_curve, ELU},
+    {"Equal", "A B; axis broadcast", lower_binary, OP_EQUAL},
+    {"Erf", "input", lower_erf},
+    {"Exp", "input", lower_unary, OP_EXP},
+    {"Expm1", "input", lower_unary, OP_EXPM1},
+    {"Floor", "X", lower_unary, OP_FLOOR},
+    {"GeGLU", "A B; approximate=none|tanh", lower_geglu, BY_ATTRIBUTE},
+    {"Gelu", "X; approximate=none|tanh", lower_gelu, BY_ATTRIBUTE},
+    {"Greater", "A B; axis broadcast", lower_swapped, OP_LESS},
+    {"GreaterOrEqual", "A B", lower_swapped, OP_LESS_EQUAL},
+    {"HardSigmoid", "X; alpha beta", lower_curve, HARD_SIGMOID},
+    {"HardSwish", "X", lower_curve, HARD_SWISH},
+    {"IsInf", "X; detect_negative detect_positive", lower_is_inf},
+    {"IsNaN", "X", lower_unary, OP_IS_NAN},
+    {"LeakyRelu", "X; alpha", lower_curve, LEAKY_RELU},
+    {"Less", "A B; axis broadcast", lower_binary, OP_LESS},
+    {"LessOrEqual", "A B", lower_binary, OP_LESS_EQUAL},
+    {"Log", "input", lower_unary, OP_LOG},
+    {"Log1p", "input", lower_unary, OP_LOG1P},
+    {"Max", "data_0*", lower_variadic, OP_MAX},
+    {"Mean", "data_0*", lower_mean},
+    {"Min", "data_0*", lower_variadic, OP_MIN},
+    {"Mish", "X", lower_curve, MISH},
+    {"Mod", "A B; fmod", lower_mod},
+    {"Mul", "A B; axis broadcast", lower_binary, OP_MUL},
+    {"Neg", "X", lower_unary, OP_NEG},
+    {"Not", "X", lower_unary, OP_NOT},
+    {"Or", "A B; axis broadcast", lower_binary, OP_OR},
+    {"PRelu", "X slope", lower_prelu},
+    {"Pow", "X Y; axis broadcast", lower_pow},
+    {"Reciprocal", "X", lower_reciprocal},
+    {"Relu", "X", lower_curve, RELU},
+    {"Round", "X", lower_unary, OP_ROUND},
+    {"ScaledTanh", "input; alpha beta", lower_curve, SCALED_TANH},
+    {"Selu", "X; alpha gamma", lower_curve, SELU},
+    {"Shrink", "input; bias lambd", lower_shrink},
+    {"Sigmoid", "X", lower_curve, SIGMOID},
+    {"Sign", "input", lower_unary, OP_SIGN},
+    {"Sin", "input", lower_unary, OP_SIN},
+    {"Sinh", "input", lower_unary, OP_SINH},
+    {"Softplus", "X", lower_curve, SOFTPLUS},
+    {"Softsign", "input", lower_curve, SOFTSIGN},
+    {"Sqrt", "X", lower_unary, OP_SQRT},
+    {"Sub", "A B; axis broadcast", lower_binary, OP_SUB},
+    {"Sum", "data_0*", lower_variadic, OP_ADD},
+    {"SwiGLU", "A B; alpha", lower_swiglu, SWISH},
+    {"Swish", "X; alpha", lower_curve, SWISH},
+    {"Tan", "input", lower_unary, OP_TAN},
+    {"Tanh", "input", lower_curve, TANH},
+    {"ThresholdedRelu", "X; alpha", lower_curve, THRESHOLDED_RELU},
+    {"Where", "condition X Y", lower_where},
+    {"Xor", "A B; axis broadcast", lower_binary, OP_XOR},
+    {MICROSOFT "BiasGelu", "A B", lower_gelu, EXACT},
+    {MICROSOFT "FastGelu", "X bias?", lower_gelu, APPROXIMATE},
+    {MICROSOFT "Gelu", "X", lower_gelu, EXACT},
+    {MICROSOFT "QuickGelu", "X; alpha", lower_curve, QUICK_GELU},
     {0},
 };

@@ -27,16 +27,16 @@ static Value lower_constant_of_shape(Call *c) {
 }
 
 static int64_t range_count(Call *c, Value start, Value limit, Value delta) {
-  double step = read_number(c, delta), span;
+  double step = read_number(c, delta), count;
   require(c, step != 0, "the step is zero");
   if (type_is_float(start->type)) {
-    span = read_number(c, limit) - read_number(c, start);
-  } else { /* exact, where the bounds themselves are too large for a double */
-    int64_t difference;
-    require(c, !sub_overflows(read_int(c, limit), read_int(c, start), &difference), "the range is too long");
-    span = (double)difference;
+    count = ceil((read_number(c, limit) - read_number(c, start)) / step);
+  } else { /* the span and the step may be beyond both int64 and a double's digits */
+    int64_t low = read_int(c, step > 0 ? start : limit), high = read_int(c, step > 0 ? limit : start);
+    uint64_t stride = (uint64_t)read_int(c, delta), span = (uint64_t)high - (uint64_t)low;
+    uint64_t whole = low < high ? (span - 1) / (step > 0 ? stride : 0 - stride) + 1 : 0;
+    count = (double)whole;
   }
-  double count = ceil(span / step);
   require(c, count < 0x1p62, "the range is too long");
   return count > 0 ? (int64_t)count : 0;
 }
@@ -55,47 +55,44 @@ static Value diagonal_numbers(Call *c, Value x) {
                   positions(c, INGOT_INT32, size_of(c, x, -2), 0, 2));
 }
 
-static Value diagonal_number(Call *c, Value k) {
-  return cast(c, clamp(c, reshape(c, k, SCALAR_SHAPE), INT32_MIN, INT32_MAX), INGOT_INT32);
-}
-
 static Value lower_eye_like(Call *c) {
-  Value x = input_of_rank(c, 0, 2), k = diagonal_number(c, graph_integer(c->g, INGOT_INT64, attr_int(c, "k", 0)));
+  Value x = input_of_rank(c, 0, 2), k = narrow_saturating(c, graph_integer(c->g, INGOT_INT64, attr_int(c, "k", 0)));
   return cast(c, equal(c, diagonal_numbers(c, x), k), attr_type(c, "dtype", x->type));
 }
 
 static Value lower_trilu(Call *c) {
   Value x = input(c, 0), diagonals = diagonal_numbers(c, x), k = optional_input(c, 1);
-  k = k ? diagonal_number(c, k) : number(c, diagonals, 0);
+  k = k ? narrow_saturating(c, reshape(c, k, SCALAR_SHAPE)) : number(c, diagonals, 0);
   return keep_where(c, attr_int(c, "upper", 1) ? at_most(c, k, diagonals) : at_most(c, diagonals, k), x, 0);
 }
 
 static Value lower_one_hot(Call *c) {
-  Value indices = cast(c, input(c, 0), INGOT_INT64), values = flatten(c, input(c, 2));
+  Value indices = input(c, 0), values = flatten(c, input(c, 2));
   int64_t depth = checked_size(c, "depth", read_int(c, cast(c, input(c, 1), INGOT_INT64)), 0);
   int rank = rank_of(indices) + 1, axis = attr_axis(c, "axis", -1, rank);
+  indices = type_is_integer(indices->type) ? narrow_saturating(c, indices) : cast(c, indices, INGOT_INT32);
   if (c->opset >= 11) indices = where(c, with(c, OP_LESS, indices, 0), plus(c, indices, (double)depth), indices);
-  Value hot = equal(c, unsqueeze(c, indices, axis), positions(c, INGOT_INT64, depth, axis, rank));
+  Value hot = equal(c, unsqueeze(c, indices, axis), positions(c, INGOT_INT32, depth, axis, rank));
   return where(c, hot, pick(c, values, 0, 1), pick(c, values, 0, 0));
 }
 
 static Value lower_dropout(Call *c) {
   Value x = input(c, 0);
   set_output(c, 1, filled(c, c->opset < 10 ? x->type : INGOT_BOOL, &x->shape, 1));
-  bool training = optional_input(c, 2) && read_int(c, input(c, 2));
-  if (training && (!optional_input(c, 1) || read_number(c, input(c, 1)) != 0))
+  bool training = optional_input(c, 2) ? read_int(c, input(c, 2)) : !attr_int(c, "is_test", 1);
+  if (training && (optional_input(c, 1) ? read_number(c, input(c, 1)) : attr_float(c, "ratio", 0.5)) != 0)
     call_refuse(c, "training is not supported");
   return x;
 }
 
 const Operator generate_operators[] = {
-    {"Constant", lower_constant},
-    {"ConstantOfShape", lower_constant_of_shape},
-    {"Dropout", lower_dropout},
-    {"EyeLike", lower_eye_like},
-    {"OneHot", lower_one_hot},
-    {"Range", lower_range},
-    {"Trilu", lower_trilu},
-    {MICROSOFT "Trilu", lower_trilu},
+    {"Constant", "; sparse_value value value_float value_floats value_int value_ints", lower_constant},
+    {"ConstantOfShape", "input; value", lower_constant_of_shape},
+    {"Dropout", "data ratio? training_mode? -> output mask; is_test ratio seed", lower_dropout},
+    {"EyeLike", "input; dtype=TYPE k", lower_eye_like},
+    {"OneHot", "indices depth values; axis", lower_one_hot},
+    {"Range", "start limit delta; stash_type", lower_range},
+    {"Trilu", "input k?; upper", lower_trilu},
+    {MICROSOFT "Trilu", "X k?; upper", lower_trilu},
     {0},
 };

@@ -20,7 +20,8 @@ static Value lower_gather_elements(Call *c) {
 }
 
 Value checked_index(Call *c, Value index, int64_t size) {
-  require(c, type_is_integer(index->type), "the indices must be integers");
+  require(c, type_is_integer(index->type), "%s must hold integers", value_text(c, index));
+  if (ingot_type_bits(index->type) < 32) index = cast(c, index, INGOT_INT32);
   return cast(c, binary(c, OP_WRAP_INDEX, index, graph_integer(c->g, index->type, size)), INGOT_INT32);
 }
 
@@ -51,20 +52,26 @@ static Value lower_gather_nd(Call *c) {
   return graph_take(c->g, x, 0, rows);
 }
 
-/* Of each element and its updates. Integers round down. */
+/* Of each element and its updates. Integers round down, and add up quotients and remainders apart so as not to wrap. */
 static Value scatter_mean(Call *c, Value table, Value rows, Value updates) {
-  ingot_type type = type_is_float(table->type) ? widen(c, table)->type : INGOT_INT64;
-  Value sums = graph_scatter(c->g, OP_ADD, cast(c, table, type), rows, cast(c, updates, type));
+  ingot_type type = type_is_float(table->type)    ? widen(c, table)->type
+                    : table->type == INGOT_UINT64 ? INGOT_UINT64
+                                                  : INGOT_INT64;
   Value counts = graph_scatter(c->g, OP_ADD, filled(c, type, SHAPE(table->shape.dim[0], 1), 1), rows,
                                filled(c, type, SHAPE(tensor_count(rows), 1), 1));
-  if (!type_is_float(type)) sums = subtract(c, sums, binary(c, OP_MOD, sums, counts));
-  return cast(c, divide(c, sums, counts), table->type);
+  Value old = cast(c, table, type), fresh = cast(c, updates, type);
+  if (type_is_float(type))
+    return cast(c, divide(c, graph_scatter(c->g, OP_ADD, old, rows, fresh), counts), table->type);
+  Value each = graph_take(c->g, counts, 0, rows);
+  Value whole = graph_scatter(c->g, OP_ADD, divide(c, old, counts), rows, divide(c, fresh, each));
+  Value rest = graph_scatter(c->g, OP_ADD, binary(c, OP_FMOD, old, counts), rows, binary(c, OP_FMOD, fresh, each));
+  return cast(c, add(c, whole, divide(c, subtract(c, rest, binary(c, OP_MOD, rest, counts)), counts)), table->type);
 }
 
 /* Combines `updates` into the rows of `table`, which is the first input reshaped. */
 static Value scatter_rows(Call *c, Value table, Value rows, Value updates) {
   static const Op ops[] = {OP_COPY, OP_ADD, OP_MUL, OP_MIN, OP_MAX};
-  size_t how = (size_t)attr_choice(c, "reduction", CHOICES("none", "add", "mul", "min", "max", "mean"));
+  size_t how = (size_t)attr_choice(c, "reduction");
   static const Op logical[] = {OP_COPY, OP_MAX, OP_MIN, OP_MIN, OP_MAX};
   rows = flatten(c, rows);
   table = merge_axes(c, table, 1, rank_of(table));
@@ -111,8 +118,7 @@ Value write_cache(Call *c, Value cache, Value update, int axis, Value starts, bo
 
 static Value lower_tensor_scatter(Call *c) {
   Value cache = input(c, 0), starts = optional_input(c, 2) ? input(c, 2) : graph_integer(c->g, INGOT_INT32, 0);
-  return write_cache(c, cache, input(c, 1), attr_axis(c, "axis", -2, rank_of(cache)), starts,
-                     attr_choice(c, "mode", CHOICES("linear", "circular")));
+  return write_cache(c, cache, input(c, 1), attr_axis(c, "axis", -2, rank_of(cache)), starts, attr_choice(c, "mode"));
 }
 
 static Value lower_reverse_sequence(Call *c) {
@@ -129,13 +135,13 @@ Value reverse_within(Call *c, Value x, int axis, Value lengths) {
 }
 
 const Operator index_operators[] = {
-    {"Gather", lower_gather},
-    {"GatherElements", lower_gather_elements},
-    {"GatherND", lower_gather_nd},
-    {"ReverseSequence", lower_reverse_sequence},
-    {"Scatter", lower_scatter_elements},
-    {"ScatterElements", lower_scatter_elements},
-    {"ScatterND", lower_scatter_nd},
-    {"TensorScatter", lower_tensor_scatter},
+    {"Gather", "data indices; axis", lower_gather},
+    {"GatherElements", "data indices; axis", lower_gather_elements},
+    {"GatherND", "data indices; batch_dims", lower_gather_nd},
+    {"ReverseSequence", "input sequence_lens; batch_axis time_axis", lower_reverse_sequence},
+    {"Scatter", "data indices updates; axis", lower_scatter_elements},
+    {"ScatterElements", "data indices updates; axis reduction=none|add|mul|min|max|mean", lower_scatter_elements},
+    {"ScatterND", "data indices updates; reduction=none|add|mul|min|max|mean", lower_scatter_nd},
+    {"TensorScatter", "past_cache update write_indices?; axis mode=linear|circular", lower_tensor_scatter},
     {0},
 };

@@ -1,5 +1,6 @@
 /* The interpreter: walks a program for one set of input shapes, and has each operator build its part of the graph. */
 #include "onnx/call.h"
+#include "onnx/signature.h"
 
 typedef struct Lowering {
   const OnnxModel *model;
@@ -8,7 +9,9 @@ typedef struct Lowering {
   const size_t *wanted;
   size_t wanted_count;
   OnnxValue *results;
+  Rehearsal *rehearsal;
 
+  Probe probe;
   const Call *call; /* the innermost */
   const Step *step; /* the same one's; it outlives the stack, for the message of a failure */
   int64_t steps;
@@ -17,7 +20,8 @@ typedef struct Lowering {
 int64_t count_steps(Call *c, int64_t steps) {
   Lowering *l = c->g->lowering;
   if (steps > MAX_STEPS - l->steps)
-    call_refuse(c, "the model unrolls into over %d steps, which is the limit", MAX_STEPS);
+    call_exceed(c, "the model unrolls into over %d steps, which is the limit", MAX_STEPS);
+  if (l->rehearsal && steps > l->rehearsal->steps - l->steps) needs_run(c);
   return l->steps += steps;
 }
 
@@ -46,7 +50,17 @@ static void list_live(Graph *g, void *lowering) {
   }
 }
 
-static void lower_step(Call *c) {
+static void check_references(Call *c) {
+  const Attributes *all = &c->step->attributes;
+  note_form(c, true);
+  for (const Attribute *a = all->at; c->step->op->signature && a < all->at + all->count; a++)
+    if (a->reference) signature_check_value(c->g->arena, c->step, a->name, attribute(c, a->name));
+  note_form(c, false);
+}
+
+static void lower_step(void *call) {
+  Call *c = call;
+  check_references(c);
   count_steps(c, 1);
   c->g->origin = c->step->name;
   c->variant = c->step->op->variant;
@@ -54,7 +68,28 @@ static void lower_step(Call *c) {
   if (first) set_output(c, 0, first);
   for (size_t i = first != NULL; i < output_count(c); i++)
     if (wants_output(c, i) && output_value(c, i)->kind == INGOT_TENSOR && !output_value(c, i)->tensor)
-      call_refuse(c, "output %zu is not supported", i);
+      call_refuse(c, "the output '%s' is not supported", c->step->output_names[i]);
+}
+
+/* Calls `body`, and after a failure in it puts the interpreter back at `c`, but for the step to blame. */
+static ingot_status attempt(Call *c, void (*body)(void *context), void *context) {
+  ingot_status status = arena_try(c->g->arena, body, context);
+  ((Lowering *)c->g->lowering)->call = c;
+  return status;
+}
+
+bool rehearsal_failure_stands(const Rehearsal *rehearsal, const Arena *arena, ingot_status status) {
+  if (!status || status == INGOT_ERROR_CANCELLED || arena->used > arena->limit) return false;
+  return status == INGOT_ERROR_MEMORY || rehearsal->by_form || !rehearsal->guessed;
+}
+
+static void rehearse_step(Call *c) {
+  const Step *step = c->step;
+  bool *unknown = c->rehearsal->unknown, skipped = false;
+  for (size_t i = 0; i < step->reads.count; i++) skipped |= unknown[step->reads.at[i]];
+  ingot_status status = skipped ? INGOT_ERROR_CANCELLED : attempt(c, lower_step, c);
+  if (rehearsal_failure_stands(c->rehearsal, c->g->arena, status)) arena_check(c->g->arena, status);
+  for (size_t i = 0; status && i < step->outputs.count; i++) unknown[step->outputs.at[i]] = true;
 }
 
 /* Lowers the steps that lead to the slots marked as needed. */
@@ -64,6 +99,8 @@ static void run_body(Lowering *l, Closure graph, const OnnxValue *inputs) {
   const Step *outer_step = l->step;
   Call call = {l->g, l->model, .frame = frame, .opset = frame->function->opset, .body = body, .outer = l->call};
   call.depth = l->call ? l->call->depth + 1 : 1;
+  call.rehearsal = l->rehearsal;
+  call.probe = l->probe;
   if (call.depth > MAX_NESTING) refuse_nesting(l->g->arena);
   count_steps(&call, 1);
 
@@ -78,7 +115,11 @@ static void run_body(Lowering *l, Closure graph, const OnnxValue *inputs) {
   l->call = &call;
   for (size_t at = 0; at < body->step_count; at++) {
     l->step = call.step = &body->steps[at];
-    if (is_needed(frame, call.step)) lower_step(&call);
+    if (!is_needed(frame, call.step)) continue;
+    if (l->rehearsal && !call.outer)
+      rehearse_step(&call);
+    else
+      lower_step(&call);
   }
   l->call = call.outer;
   l->step = outer_step;
@@ -90,6 +131,33 @@ void run_graph(Call *c, Closure graph, const OnnxValue *inputs, OnnxValue *outpu
   for (size_t i = 0; i < results.count; i++) graph.frame->needed[results.at[i]] = true;
   run_body(c->g->lowering, graph, inputs);
   for (size_t i = 0; i < results.count; i++) outputs[i] = *frame_value(c->g, graph.frame, results.at[i]);
+}
+
+typedef struct Probing {
+  Call *c;
+  Closure graph;
+  const OnnxValue *inputs;
+  OnnxValue *outputs;
+} Probing;
+
+static void run_probe(void *context) {
+  Probing *p = context;
+  run_graph(p->c, p->graph, p->inputs, p->outputs);
+}
+
+bool probe_graph(Call *c, Closure graph, const OnnxValue *inputs, OnnxValue *outputs) {
+  Lowering *l = c->g->lowering;
+  for (Probe probe = MAX(c->probe, PROBE_AS_IS); probe <= PROBE_FILLED; probe++) {
+    l->probe = probe;
+    ingot_status status = attempt(c, run_probe, &(Probing){c, graph, inputs, outputs});
+    l->probe = c->probe;
+    if (!status) return true;
+    if (status == INGOT_ERROR_MEMORY || status == INGOT_ERROR_CANCELLED) arena_check(c->g->arena, status);
+    l->step = c->step;
+    c->g->origin = c->step->name;
+    note_form(c, false);
+  }
+  return false;
 }
 
 static Frame open_frame(Graph *g, const Function *function, const Call *caller) {
@@ -110,7 +178,11 @@ static Value lower_function(Call *c) {
   return NULL;
 }
 
-const Operator function_operator = {"function", lower_function};
+const Operator function_operator = {"function", NULL, lower_function};
+
+static const char *result_name(const ingot_model_info *info, size_t index) {
+  return index < info->output_count ? info->outputs[index].name : info->values[index - info->output_count].name;
+}
 
 static void lower_main(void *lowering) {
   Lowering *l = lowering;
@@ -121,18 +193,31 @@ static void lower_main(void *lowering) {
   Frame frame = open_frame(l->g, &l->model->main, NULL);
   run_graph(&(Call){l->g}, (Closure){&body, &frame}, l->inputs, l->results);
   for (size_t i = 0; i < wanted.count; i++)
-    if (l->results[i].kind == INGOT_TENSOR && !l->results[i].tensor)
-      graph_fail(l->g, "output %zu of the model has no value", l->wanted[i]);
+    if (l->results[i].kind == INGOT_TENSOR && !l->results[i].tensor &&
+        !(l->rehearsal && l->rehearsal->unknown[wanted.at[i]]))
+      graph_fail(l->g, "the output '%s' has no value", result_name(&l->model->info, l->wanted[i]));
+}
+
+void blame_step(const Step *step) { error_set("%s node '%s': %s", step->type, step->name, ingot_last_error()); }
+
+static void lower(Lowering *l) {
+  Graph *g = l->g;
+  g->list_live = list_live;
+  g->lowering = l;
+  ingot_status status = arena_try(g->arena, lower_main, l);
+  g->list_live = NULL;
+  g->lowering = NULL;
+  if (status && l->step) blame_step(l->step);
+  arena_check(g->arena, status);
 }
 
 void onnx_lower(const OnnxModel *model, Graph *g, const OnnxValue *inputs, const size_t *wanted, size_t wanted_count,
                 OnnxValue *results) {
-  Lowering l = {model, g, inputs, wanted, wanted_count, results};
-  g->list_live = list_live;
-  g->lowering = &l;
-  ingot_status status = arena_try(g->arena, lower_main, &l);
-  g->list_live = NULL;
-  g->lowering = NULL;
-  if (status && l.step) error_set("%s node '%s': %s", l.step->type, l.step->name, ingot_last_error());
-  arena_check(g->arena, status);
+  lower(&(Lowering){model, g, inputs, wanted, wanted_count, results});
+}
+
+void lower_rehearsal(const OnnxModel *model, Graph *g, const OnnxValue *inputs, Rehearsal *rehearsal) {
+  size_t count = model->info.output_count, *wanted = NEW(g->arena, size_t, count);
+  for (size_t i = 0; i < count; i++) wanted[i] = i;
+  lower(&(Lowering){model, g, inputs, wanted, count, NEW(g->arena, OnnxValue, count), rehearsal});
 }

@@ -30,22 +30,34 @@ static Value scale_and_shift_channels(Call *c, Value y) {
   return scale_and_shift(c, y, along(c, input(c, 1), 1, rank), along(c, input(c, 2), 1, rank), input(c, 0)->type);
 }
 
+/* The early opsets could keep statistics for each position, and gave those of the batch too, as ONNX Runtime does. */
 static Value train_batch_normalization(Call *c, Value x) {
-  unsigned axes = axes_between(0, rank_of(x)) & ~2u;
+  unsigned axes = attr_int(c, "spatial", 1) ? axes_between(0, rank_of(x)) & ~2u : 1;
   double momentum = attr_float(c, "momentum", 0.9f);
   Value current[2];
   current[1] = graph_variance(c->g, widen(c, x), axes, &current[0]);
-  Value centred = subtract(c, widen(c, x), current[0]);
+  Value saved[2] = {current[0], inverse_root(c, current[1], epsilon_of(c))};
   for (size_t i = 0; i < 2; i++) {
-    Value running = input(c, 3 + i), change = times(c, flatten(c, current[i]), 1 - momentum);
+    Value running = input(c, 3 + i), change = times(c, reshape(c, current[i], &running->shape), 1 - momentum);
     set_output(c, 1 + i, cast(c, add_optional(c, change, times(c, widen(c, running), momentum)), running->type));
+    set_output(c, 3 + i, cast(c, reshape(c, saved[i], &running->shape), running->type));
   }
-  return scale_and_shift_channels(c, multiply(c, centred, inverse_root(c, current[1], epsilon_of(c))));
+  Value y = multiply(c, subtract(c, widen(c, x), saved[0]), saved[1]);
+  return scale_and_shift(c, y, reshape(c, input(c, 1), &saved[0]->shape), reshape(c, input(c, 2), &saved[0]->shape),
+                         x->type);
+}
+
+/* Before opset 14, a node that trains is told by its further outputs. */
+static bool is_training(Call *c) {
+  bool further = false;
+  for (size_t i = 1; c->opset < 14 && i < output_count(c); i++)
+    further |= c->step->outputs.at[i] != SLOT_OMITTED_OUTPUT;
+  return attr_int(c, "training_mode", !attr_int(c, "is_test", !further));
 }
 
 static Value lower_batch_normalization(Call *c) {
   Value x = input(c, 0);
-  if (attr_int(c, "training_mode", 0)) return train_batch_normalization(c, x);
+  if (is_training(c)) return train_batch_normalization(c, x);
   Value scale = scale_optional(c, inverse_root(c, widen(c, input(c, 4)), epsilon_of(c)), input(c, 1));
   Value shift = add_optional(c, unary(c, OP_NEG, scale_optional(c, scale, input(c, 3))), input(c, 2));
   if (rank_of(scale) == 1 && rank_of(x) > 2) { /* more axes: the early opsets' statistics for each position */
@@ -98,7 +110,7 @@ static Value lower_skip_normalization(Call *c) {
   Value sum = add_optional(c, add(c, input(c, 0), input(c, 1)), optional_input(c, c->variant == CENTRED ? 4 : 3));
   Moments moments;
   Value y = normalize_last_axis(c, sum, input(c, 2), c->variant == CENTRED ? optional_input(c, 3) : NULL, &moments);
-  set_output(c, 1, moments.mean);
+  set_output(c, 1, moments.mean ? moments.mean : filled(c, INGOT_FLOAT32, &moments.inverse_deviation->shape, 0));
   set_output(c, 2, moments.inverse_deviation);
   set_output(c, 3, sum);
   return y;
@@ -118,14 +130,17 @@ static Value lower_embed_normalization(Call *c) {
 static Value lower_mean_variance_normalization(Call *c) {
   Value x = input(c, 0);
   Ints given = attr_ints(c, "axes");
-  unsigned axes = axes_mask(c, given.at ? given : (Ints){(const int64_t[]){0, 2, 3}, 3}, rank_of(x));
+  Ints usual = {(const int64_t[]){0, 2, 3, 1}, attr_int(c, "across_channels", 0) ? 4 : 3};
+  unsigned axes = axes_mask(c, given.at ? given : usual, rank_of(x));
   Value mean, deviation = unary(c, OP_SQRT, graph_variance(c->g, widen(c, x), axes, &mean));
-  return cast(c, divide(c, subtract(c, widen(c, x), mean), plus(c, deviation, attr_float(c, "epsilon", 1e-9f))),
-              x->type);
+  Value y = subtract(c, widen(c, x), mean);
+  if (attr_int(c, "normalize_variance", 1)) y = divide(c, y, plus(c, deviation, attr_float(c, "epsilon", 1e-9f)));
+  return cast(c, y, x->type);
 }
 
 Value lp_norm(Call *c, Value x, unsigned axes) {
-  double p = (double)attr_size(c, "p", 2, 1);
+  double p = attr_float(c, "p", 2);
+  require(c, p > 0, "'p' is %g, and must be above zero", p);
   return power(c, graph_reduce(c->g, OP_ADD, power(c, unary(c, OP_ABS, widen(c, x)), p), axes), 1 / p);
 }
 
@@ -137,6 +152,7 @@ static Value lower_lp_normalization(Call *c) {
 static Value lower_lrn(Call *c) {
   Value x = input(c, 0);
   int64_t size = attr_size(c, "size", 0, 1);
+  if (!tensor_count(x)) return x;
   Value neighbours = graph_unfold(c->g, pad_axis(c, widen(c, x), 1, (size - 1) / 2, size / 2, NULL), 1, size, 1, 1);
   Value energy =
       times(c, reduce_axis(c, OP_ADD, square(c, neighbours), -1), attr_float(c, "alpha", 1e-4f) / (double)size);
@@ -145,17 +161,30 @@ static Value lower_lrn(Call *c) {
 }
 
 const Operator normalize_operators[] = {
-    {"BatchNormalization", lower_batch_normalization},
-    {"GroupNormalization", lower_group_normalization},
-    {"InstanceNormalization", lower_instance_normalization},
-    {"LRN", lower_lrn},
-    {"LayerNormalization", lower_layer_normalization, CENTRED},
-    {"LpNormalization", lower_lp_normalization},
-    {"MeanVarianceNormalization", lower_mean_variance_normalization},
-    {"RMSNormalization", lower_layer_normalization, ROOT_MEAN_SQUARE},
-    {"SimplifiedLayerNormalization", lower_layer_normalization, ROOT_MEAN_SQUARE},
-    {MICROSOFT "EmbedLayerNormalization", lower_embed_normalization, CENTRED},
-    {MICROSOFT "SkipLayerNormalization", lower_skip_normalization, CENTRED},
-    {MICROSOFT "SkipSimplifiedLayerNormalization", lower_skip_normalization, ROOT_MEAN_SQUARE},
+    {"BatchNormalization",
+     "X scale B input_mean input_var -> Y running_mean running_var saved_mean saved_var; epsilon is_test momentum "
+     "spatial training_mode",
+     lower_batch_normalization},
+    {"GroupNormalization", "X scale bias; epsilon num_groups stash_type", lower_group_normalization},
+    {"InstanceNormalization", "input scale B; epsilon", lower_instance_normalization},
+    {"LRN", "X; alpha beta bias size", lower_lrn},
+    {"LayerNormalization", "X Scale B? -> Y Mean InvStdDev; axis epsilon stash_type=TYPE", lower_layer_normalization,
+     CENTRED},
+    {"LpNormalization", "input; axis p", lower_lp_normalization},
+    {"MeanVarianceNormalization", "X; across_channels axes epsilon normalize_variance",
+     lower_mean_variance_normalization},
+    {"RMSNormalization", "X scale; axis epsilon stash_type", lower_layer_normalization, ROOT_MEAN_SQUARE},
+    {"SimplifiedLayerNormalization", "X scale -> Y inv_std_var; axis epsilon stash_type=TYPE",
+     lower_layer_normalization, ROOT_MEAN_SQUARE},
+    {MICROSOFT "EmbedLayerNormalization",
+     "input_ids segment_ids? word_embedding position_embedding segment_embedding? gamma beta mask? position_ids? -> "
+     "output mask_index embedding_sum; epsilon mask_index_type",
+     lower_embed_normalization, CENTRED},
+    {MICROSOFT "SkipLayerNormalization",
+     "input skip gamma beta? bias? -> output mean inv_std_var input_skip_bias_sum; epsilon", lower_skip_normalization,
+     CENTRED},
+    {MICROSOFT "SkipSimplifiedLayerNormalization",
+     "input skip gamma bias? -> output mean inv_std_var input_skip_bias_sum; epsilon", lower_skip_normalization,
+     ROOT_MEAN_SQUARE},
     {0},
 };

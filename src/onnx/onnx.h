@@ -21,7 +21,7 @@ typedef struct OnnxSource {
   ingot_overrides overrides;
 
   /* Takes a larger weight, dense and little-endian, and sets `*buffer`, which stays the callee's. With NULL, the model
-   * is only described: no weight is read, and unsupported operators are listed in the info and not refused. */
+   * is only described: no weight is read, and the info says what would be refused. */
   ingot_status (*store)(void *user, const void *data, size_t size, ingot_buffer **buffer);
   void *user;
 } OnnxSource;

@@ -1,27 +1,41 @@
 /* Pooling, and the operators that undo windows. */
 #include "onnx/compose.h"
 
-/* The window as the node gives it, and with the padding that ceil_mode adds. */
+/* The window as the node gives it, and with the padding that a last window which overhangs needs. */
 typedef struct Pool {
   Window given, window;
   int spatial;
-  unsigned taps; /* the axes to reduce */
+  unsigned taps;  /* the axes to reduce */
+  unsigned empty; /* the axes with no window at all */
 } Pool;
 
+/* As in ONNX Runtime, the number of strides rounds towards zero, so a window larger than the input by less than a
+ * stride still counts. */
 static Pool read_pool(Call *c, Value x) {
   Window w = read_window(c, &x->shape, attr_ints(c, "kernel_shape"));
   Pool pool = {w, w, rank_of(x) - 2};
   pool.taps = axes_between(rank_of(x), rank_of(x) + pool.spatial);
-  for (int i = 0; i < pool.spatial && attr_int(c, "ceil_mode", 0); i++) {
+  bool ceil_mode = attr_int(c, "ceil_mode", 0);
+  for (int i = 0; i < pool.spatial; i++) {
     int64_t end = w.before[i] + x->shape.dim[2 + i], slack = end + w.after[i] - window_span(&w, i);
-    int64_t last = slack > 0 ? round_up(slack, w.step[i]) : 0;
-    if (last < end) pool.window.after[i] += last - slack; /* a window may not start in the padding */
+    int64_t last = ceil_mode && slack > 0 ? round_up(slack, w.step[i]) : 0;
+    if (last < end || slack < 0) pool.window.after[i] += MAX(last - slack, 0); /* none may start in the padding */
+    if (slack <= -w.step[i]) pool.empty |= 4u << i;
+    require(c, slack > -2 * w.step[i], "a window of %" PRId64 " does not fit an axis of %" PRId64 " with its padding",
+            window_span(&w, i), end + w.after[i]);
   }
   return pool;
 }
 
+static Value windows_of(Call *c, const Pool *pool, Value x, Value fill) {
+  x = graph_windows(c->g, x, &pool->window, fill);
+  for (int axis = 2; axis < 2 + pool->spatial; axis++)
+    if (pool->empty >> axis & 1) x = slice(c, x, axis, 0, 0);
+  return x;
+}
+
 static Value reduce_windows(Call *c, const Pool *pool, Op op, Value x, Value fill) {
-  return drop_axes(c, graph_reduce(c->g, op, graph_windows(c->g, x, &pool->window, fill), pool->taps), pool->taps);
+  return drop_axes(c, graph_reduce(c->g, op, windows_of(c, pool, x, fill), pool->taps), pool->taps);
 }
 
 Value average_pool(Call *c, Value x) {
@@ -37,8 +51,7 @@ Value average_pool(Call *c, Value x) {
     }
     all_count &= !counted.window.before[i] && !counted.window.after[i];
   }
-  if (all_count)
-    return drop_axes(c, graph_mean(c->g, graph_windows(c->g, x, &pool.window, NULL), pool.taps), pool.taps);
+  if (all_count) return drop_axes(c, graph_mean(c->g, windows_of(c, &pool, x, NULL), pool.taps), pool.taps);
   Value sums = reduce_windows(c, &pool, OP_ADD, widen(c, x), NULL);
   return cast(c, divide(c, sums, reduce_windows(c, &counted, OP_ADD, filled(c, sums->type, &extent, 1), NULL)),
               x->type);
@@ -49,7 +62,7 @@ static Value lower_average_pool(Call *c) { return average_pool(c, input(c, 0)); 
 static Value lower_lp_pool(Call *c) {
   Value x = input(c, 0);
   Pool pool = read_pool(c, x);
-  return cast(c, drop_axes(c, lp_norm(c, graph_windows(c->g, x, &pool.window, NULL), pool.taps), pool.taps), x->type);
+  return cast(c, drop_axes(c, lp_norm(c, windows_of(c, &pool, x, NULL), pool.taps), pool.taps), x->type);
 }
 
 static Value reverse_spatial_axes(Call *c, Value x) {
@@ -60,8 +73,8 @@ static Value reverse_spatial_axes(Call *c, Value x) {
 /* The flat position in `x` of the first maximum of each window. */
 static Value maximum_positions(Call *c, const Pool *pool, Value x) {
   Value all = graph_iota(c->g, INGOT_INT32, tensor_count(x));
-  Value places = graph_windows(c->g, reshape(c, all, &x->shape), &pool->window, number(c, all, INT32_MAX));
-  Value values = graph_windows(c->g, x, &pool->window, lowest(c, x->type));
+  Value places = windows_of(c, pool, reshape(c, all, &x->shape), number(c, all, INT32_MAX));
+  Value values = windows_of(c, pool, x, lowest(c, x->type));
   Value first = drop_axes(c, graph_find_extreme(c->g, OP_MAX, values, places, pool->taps), pool->taps);
   if (attr_int(c, "storage_order", 0))
     first = graph_take(c->g, flatten(c, reverse_spatial_axes(c, reshape(c, all, &reverse_spatial_axes(c, x)->shape))),
@@ -135,13 +148,13 @@ static Value lower_col2im(Call *c) {
 }
 
 const Operator pool_operators[] = {
-    {"AveragePool", lower_average_pool},
-    {"Col2Im", lower_col2im},
-    {"GlobalAveragePool", lower_global_pool, AVERAGE},
-    {"GlobalLpPool", lower_global_pool, NORM},
-    {"GlobalMaxPool", lower_global_pool, MAXIMUM},
-    {"LpPool", lower_lp_pool},
-    {"MaxPool", lower_max_pool},
-    {"MaxUnpool", lower_max_unpool},
+    {"AveragePool", "X; ceil_mode count_include_pad " AUTO_WINDOW, lower_average_pool},
+    {"Col2Im", "input image_shape block_shape; dilations pads strides", lower_col2im},
+    {"GlobalAveragePool", "X", lower_global_pool, AVERAGE},
+    {"GlobalLpPool", "X; p", lower_global_pool, NORM},
+    {"GlobalMaxPool", "X", lower_global_pool, MAXIMUM},
+    {"LpPool", "X; ceil_mode p " AUTO_WINDOW, lower_lp_pool},
+    {"MaxPool", "X -> Y Indices; ceil_mode storage_order " AUTO_WINDOW, lower_max_pool},
+    {"MaxUnpool", "X I output_shape?; kernel_shape pads strides", lower_max_unpool},
     {0},
 };

@@ -42,11 +42,17 @@ static Value scaled_product(Call *c, Value a, Value b) {
   return times(c, matmul(c, transposed_if(c, a, "transA"), transposed_if(c, b, "transB")), attr_float(c, "alpha", 1));
 }
 
+/* Integers are multiplied as such unless a factor has a fraction. */
+static Value gemm_operand(Call *c, Value x) {
+  double alpha = attr_float(c, "alpha", 1), beta = attr_float(c, "beta", 1);
+  return type_is_integer(x->type) && (alpha != floor(alpha) || beta != floor(beta)) ? as_finest_real(c, x) : x;
+}
+
 static Value lower_gemm(Call *c) {
-  Value b = input_of_rank(c, 1, 2), bias = optional_input(c, 2), y = quantised_product(c);
-  y = y ? times(c, y, attr_float(c, "alpha", 1)) : scaled_product(c, input(c, 0), b);
+  Value a = input(c, 0), b = input_of_rank(c, 1, 2), bias = optional_input(c, 2), y = quantised_product(c);
+  y = y ? times(c, y, attr_float(c, "alpha", 1)) : scaled_product(c, gemm_operand(c, a), gemm_operand(c, b));
   double beta = attr_float(c, "beta", 1);
-  return bias && beta != 0 ? add(c, y, times(c, bias, beta)) : y;
+  return cast(c, bias && beta != 0 ? add(c, y, times(c, gemm_operand(c, bias), beta)) : y, a->type);
 }
 
 static Value lower_fused_gemm(Call *c) {
@@ -76,9 +82,7 @@ static void read_sizes(Call *c, const char *name, Ints given, size_t count, int6
 
 typedef enum AutoPad { PAD_GIVEN, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } AutoPad;
 
-static AutoPad auto_pad(Call *c) {
-  return attr_choice(c, "auto_pad", CHOICES("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"));
-}
+static AutoPad auto_pad(Call *c) { return attr_choice(c, "auto_pad"); }
 
 static void share_padding(Window *w, int axis, int64_t total, bool more_after) {
   w->before[axis] = more_after ? total / 2 : total - total / 2;
@@ -93,6 +97,9 @@ Window read_window(Call *c, const Shape *shape, Ints taps) {
   Window w = {0};
   int64_t pads[2 * MAX_SPATIAL];
   read_sizes(c, "kernel_shape", taps, count, 1, w.size);
+  Ints stated = attr_ints(c, "kernel_shape");
+  require(c, !stated.count || (stated.count == count && !memcmp(stated.at, taps.at, count * sizeof *taps.at)),
+          "'kernel_shape' is not the shape of the weights");
   read_sizes(c, "strides", attr_ints(c, "strides"), count, 1, w.step);
   read_sizes(c, "dilations", attr_ints(c, "dilations"), count, 1, w.dilation);
   read_sizes(c, "pads", attr_ints(c, "pads"), 2 * count, 0, pads);
@@ -130,9 +137,9 @@ static Value lower_conv(Call *c) {
 }
 
 static Value lower_fused_conv(Call *c) {
-  const Attribute *given = attribute(c, "activation_params");
+  const Attribute *given = attr_floats(c, "activation_params");
   double p[2] = {NAN, NAN};
-  for (size_t i = 0; given && given->floats && i < MIN(given->count, 2); i++) p[i] = given->floats[i];
+  for (size_t i = 0; given && i < MIN(given->count, 2); i++) p[i] = given->floats[i];
   Value y = add_optional(c, lower_conv(c), optional_input(c, 3));
   const char *name = attr_string(c, "activation", NULL);
   if (!name) return y;
@@ -255,13 +262,14 @@ static Value lower_conv_transpose(Call *c) {
 }
 
 const Operator product_operators[] = {
-    {"Conv", lower_conv},
-    {"ConvTranspose", lower_conv_transpose},
-    {"Gemm", lower_gemm},
-    {"GroupedMatMul", lower_grouped_matmul},
-    {"MatMul", lower_matmul},
-    {MICROSOFT "FusedConv", lower_fused_conv},
-    {MICROSOFT "FusedGemm", lower_fused_gemm},
-    {MICROSOFT "FusedMatMul", lower_fused_matmul},
+    {"Conv", "X W B?; group " AUTO_WINDOW, lower_conv},
+    {"ConvTranspose", "X W B?; group output_padding output_shape " AUTO_WINDOW, lower_conv_transpose},
+    {"Gemm", "A B C?; alpha beta broadcast transA transB", lower_gemm},
+    {"GroupedMatMul", "input weights group_indices bias?; transB", lower_grouped_matmul},
+    {"MatMul", "A B", lower_matmul},
+    {MICROSOFT "FusedConv", "X W B? Z?; activation activation_params group " AUTO_WINDOW, lower_fused_conv},
+    {MICROSOFT "FusedGemm",
+     "A B C?; activation activation_alpha activation_beta activation_gamma alpha beta transA transB", lower_fused_gemm},
+    {MICROSOFT "FusedMatMul", "A B; alpha transA transB transBatchA transBatchB", lower_fused_matmul},
     {0},
 };

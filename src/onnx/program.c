@@ -1,7 +1,6 @@
 /* Turns parsed graphs and functions into a program: resolves names and operators, and sorts the nodes. */
 #include "onnx/reader.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 /* The attribute types that hold numbers and text. */
@@ -47,8 +46,8 @@ static int read_opset(Reader *r, IngotPb__Opset *const *imports, size_t count, i
   for (size_t i = 0; i < count; i++) {
     int64_t version = imports[i]->version;
     if (*domain_of(imports[i]->domain)) continue;
-    if (version < 1 || (version > NEWEST_OPSET && r->source->store))
-      reader_refuse(r, "the model has opset %" PRId64 ", and opsets up to %d are supported", version, NEWEST_OPSET);
+    if (version < 1) refuse_opset(r, version);
+    r->newest_opset = MAX(r->newest_opset, version);
     return (int)MIN(version, INT32_MAX);
   }
   return fallback;
@@ -178,6 +177,12 @@ typedef struct Unsorted {
   enum { WAITING, OPEN, PLACED } state;
 } Unsorted;
 
+static const char *const *keep_names(Reader *r, char *const *names, size_t count) {
+  const char **kept = NEW(r->arena, const char *, count);
+  for (size_t i = 0; i < count; i++) kept[i] = arena_string(r->arena, names[i]);
+  return kept;
+}
+
 static void define_outputs(Reader *r, Scope *scope, const IngotPb__Node *node, size_t place, Unsorted *u) {
   bind_operator(r, node, &u->step);
   /* Operators mean different things in different opsets, and a file cut short loses its imports first. */
@@ -189,6 +194,8 @@ static void define_outputs(Reader *r, Scope *scope, const IngotPb__Node *node, s
     return;
   }
   u->step.name = arena_string(r->arena, *node->name || !node->n_output ? node->name : node->output[0]);
+  u->step.input_names = keep_names(r, node->input, node->n_input);
+  u->step.output_names = keep_names(r, node->output, node->n_output);
   u->step.outputs = (Slots){NEW(r->arena, Slot, node->n_output), node->n_output};
   for (size_t i = 0; i < node->n_output; i++)
     u->step.outputs.at[i] = *node->output[i]
@@ -235,6 +242,7 @@ static void read_nodes(Reader *r, Scope *scope, IngotPb__Node *const *nodes, siz
   for (size_t i = 0; i < count; i++)
     if (unsorted[i].state == WAITING) resolve_inputs(r, scope, nodes[i], &unsorted[i]);
   sort_steps(r, unsorted, count, body);
+  *PUSH(&r->scratch, r->bodies) = body;
   r->depth--;
 }
 
@@ -280,17 +288,10 @@ static const Function *read_function(Reader *r, Callee *callee) {
 }
 
 /* Lists the results of the main graph's nodes, which a run can ask for as well as for the outputs. */
-static void list_values(Reader *r, Scope *scope, const IngotPb__Graph *graph) {
+static void list_values(Reader *r) {
   OnnxModel *model = r->model;
   const Body *body = &model->main.body;
   size_t slots = model->main.weights.count, count = 0;
-  const char **names = NEW(&r->scratch, const char *, slots);
-  for (size_t i = 0; i < graph->n_node; i++)
-    for (size_t j = 0; j < graph->node[i]->n_output; j++) {
-      const char *text = graph->node[i]->output[j];
-      names[resolve(r, scope, text)] = text;
-    }
-
   ingot_value *values = NEW(r->arena, ingot_value, slots);
   model->results = (Slots){NEW(r->arena, Slot, body->outputs.count + slots), body->outputs.count};
   memcpy(model->results.at, body->outputs.at, body->outputs.count * sizeof(Slot));
@@ -298,7 +299,7 @@ static void list_values(Reader *r, Scope *scope, const IngotPb__Graph *graph) {
     for (size_t i = 0; i < step->outputs.count; i++) {
       Slot slot = step->outputs.at[i];
       if (slot == SLOT_OMITTED_OUTPUT) continue;
-      values[count++] = (ingot_value){arena_string(r->arena, names[slot]), step->name, step->type};
+      values[count++] = (ingot_value){step->output_names[i], step->name, step->type};
       model->results.at[model->results.count++] = slot;
     }
   model->info.values = values;
@@ -321,7 +322,7 @@ void program_read(Reader *r, const IngotPb__Model *file) {
   Scope scope = open_function(r, &model->main, read_opset(r, file->opset_import, file->n_opset_import, 0));
   read_graph(r, &scope, file->graph, &model->main.body);
 
-  list_values(r, &scope, file->graph);
+  list_values(r);
   model->info.opset = model->main.opset;
   model->info.operators = r->uses.at;
   model->info.operator_count = r->uses.count;

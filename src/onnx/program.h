@@ -26,6 +26,7 @@ typedef struct Call Call;
 
 typedef struct Operator {
   const char *name;        /* with "domain:" in front outside the default domain */
+  const char *signature;   /* see signature.h; NULL for what the model or the user defines */
   Value (*lower)(Call *c); /* returns the first output, or NULL after setting it */
   int variant;             /* tells apart the operators that share a function */
 } Operator;
@@ -64,11 +65,18 @@ typedef struct Step {
   const Operator *op;
   const char *name, *type;
   Slots inputs, outputs;
+  const char *const *input_names, *const *output_names;
   Slots reads; /* the slots of its own graph that it, or a graph inside it, reads */
   Attributes attributes;
   const Function *function;
   const ingot_operator *custom;
 } Step;
+
+/* Puts the node's name before the latest error's message. */
+void blame_step(const Step *step);
+
+/* The word for an element type of ONNX that Ingot lacks, as in "has string type". */
+const char *unsupported_type_name(int64_t type);
 
 struct Body {
   Slots inputs, outputs;

@@ -2,6 +2,9 @@
 #include "onnx/compose.h"
 
 static Value centred(Call *c, Value x, Value zero) {
+  if (zero && x->type == INGOT_INT32 &&
+      zero->type == INGOT_INT32) /* either may have more digits than their difference */
+    return as_real(c, subtract(c, cast(c, x, INGOT_INT64), cast(c, zero, INGOT_INT64)));
   return zero ? subtract(c, cast(c, x, INGOT_FLOAT32), cast(c, zero, INGOT_FLOAT32)) : cast(c, x, INGOT_FLOAT32);
 }
 
@@ -11,7 +14,7 @@ static bool is_byte(Value x, Value zero) {
 
 /* How many steps a byte lies from its zero point, as float16: exact, small in memory, and what matrix units take. */
 static Value steps_of(Call *c, Value x, Value zero) {
-  require(c, is_byte(x, zero), "a quantised operand is %s, and must have 8 bits like its zero point",
+  require(c, is_byte(x, zero), "%s is %s, and must have 8 bits like its zero point", value_text(c, x),
           ingot_type_name(x->type));
   return cast(c, centred(c, x, zero), INGOT_FLOAT16);
 }
@@ -59,9 +62,11 @@ static Scaled linear_operands(Call *c) {
 
 static Value lower_quantize(Call *c) {
   Scaled s = linear_operands(c);
-  ingot_type precision = attr_type(c, "precision", s.scale->type == INGOT_FLOAT8_E8M0 ? INGOT_FLOAT32 : s.scale->type);
-  Value steps =
-      as_real(c, graph_round_to(c->g, divide(c, as_real(c, s.x), cast(c, s.scale, as_real(c, s.x)->type)), precision));
+  Value real = type_is_integer(s.scale->type) ? as_finest_real(c, s.x) : as_real(c, s.x);
+  bool rounds = type_is_float(s.scale->type) && s.scale->type != INGOT_FLOAT8_E8M0;
+  ingot_type precision = attr_type(c, "precision", rounds ? s.scale->type : real->type);
+  if (precision == INGOT_FLOAT64) real = cast(c, s.x, precision);
+  Value steps = as_real(c, graph_round_to(c->g, divide(c, real, cast(c, s.scale, real->type)), precision));
   Value y = store_steps(c, steps, s.zero, s.zero ? s.zero->type : attr_type(c, "output_dtype", INGOT_UINT8));
   return reshape(c, y, &input(c, 0)->shape);
 }
@@ -131,8 +136,10 @@ static Value requantize_sums(Call *c, Value sums, Value scale, size_t index) {
 
 static Value lower_qlinear_matmul(Call *c) {
   Scaled a = scaled_input(c, 0), b = scaled_input(c, 3);
-  if (type_is_float(a.x->type)) call_refuse(c, "8-bit floats are not supported here");
-  return requantize_sums(c, integer_matmul(c, a.x, a.zero, b.x, b.zero), product_scale(c, a, b), 6);
+  Value sums = type_is_float(a.x->type) || type_is_float(b.x->type)
+                   ? matmul(c, centred(c, a.x, per_row(c, a.zero)), centred(c, b.x, b.zero))
+                   : integer_matmul(c, a.x, a.zero, b.x, b.zero);
+  return requantize_sums(c, sums, product_scale(c, a, b), 6);
 }
 
 static Value lower_qlinear_conv(Call *c) {
@@ -221,17 +228,13 @@ static Value unpack_fields(Call *c, Value words, int64_t bits, int64_t count) {
   return merge_axes(c, fields, rank_of(words) - 1, rank_of(words) + 1);
 }
 
-static int64_t code_bits(Call *c) {
-  int64_t bits = attr_int(c, "bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8) call_refuse(c, "codes of %" PRId64 " bits are not supported", bits);
-  return bits;
-}
+static int64_t code_bits(Call *c) { return attr_int(c, "bits", 4); }
 
 /* The codes in an input's bytes. A weight's own memory is read as the narrower type, so that it is never unpacked. */
 static Value input_codes(Call *c, size_t index) {
   Value bytes = input(c, index);
   int64_t bits = code_bits(c), count = size_of(c, bytes, -1) * 8 / bits;
-  require(c, bytes->type == INGOT_UINT8, "input %zu must be uint8", index);
+  require(c, bytes->type == INGOT_UINT8, "%s must be uint8", input_text(c, index));
   if (!input_weight(c, index) || bits == 8) return unpack_fields(c, bytes, bits, 8 / bits);
   Weight *codes = arena_copy(c->g->arena, input_weight(c, index), sizeof *codes);
   codes->type = bits == 4 ? INGOT_UINT4 : INGOT_UINT2;
@@ -251,7 +254,6 @@ static Value block_zeros(Call *c, Value scales) {
 }
 
 static Value lower_matmul_nbits(Call *c) {
-  if (attr_int(c, "weight_prepacked", 0)) call_refuse(c, "weights packed for one kind of GPU are not supported");
   Value a = input(c, 0), groups = optional_input(c, 4);
   int64_t n = attr_size(c, "N", 0, 1), k = attr_size(c, "K", 0, 1), block = attr_size(c, "block_size", 0, 1);
   Value scales = reshape(c, input(c, 2), SHAPE(n, ceil_div(k, block))), zeros = block_zeros(c, scales);
@@ -324,30 +326,45 @@ static Value lower_unpack(Call *c) {
 }
 
 const Operator quantize_operators[] = {
-    {"ConvInteger", lower_conv_integer},
-    {"DequantizeLinear", lower_dequantize},
-    {"DynamicQuantizeLinear", lower_dynamic_quantize},
-    {"MatMulInteger", lower_matmul_integer},
-    {"Pack", lower_pack},
-    {"QLinearConv", lower_qlinear_conv},
-    {"QLinearMatMul", lower_qlinear_matmul},
-    {"QuantizeLinear", lower_quantize},
-    {"Unpack", lower_unpack},
-    {MICROSOFT "DequantizeLinear", lower_dequantize},
-    {MICROSOFT "DynamicQuantizeMatMul", lower_dynamic_quantize_matmul},
-    {MICROSOFT "GatherBlockQuantized", lower_gather_block_quantized},
-    {MICROSOFT "MatMulIntegerToFloat", lower_matmul_integer_to_float},
-    {MICROSOFT "MatMulNBits", lower_matmul_nbits},
-    {MICROSOFT "QGemm", lower_qgemm},
-    {MICROSOFT "QLinearAdd", lower_qlinear_binary, OP_ADD},
-    {MICROSOFT "QLinearAveragePool", lower_qlinear_unary, AVERAGE_POOL},
-    {MICROSOFT "QLinearConcat", lower_qlinear_concat},
-    {MICROSOFT "QLinearGlobalAveragePool", lower_qlinear_unary, GLOBAL_AVERAGE_POOL},
-    {MICROSOFT "QLinearLeakyRelu", lower_qlinear_unary, LEAKY_RELU},
-    {MICROSOFT "QLinearMul", lower_qlinear_binary, OP_MUL},
-    {MICROSOFT "QLinearSigmoid", lower_qlinear_unary, SIGMOID},
-    {MICROSOFT "QLinearSoftmax", lower_qlinear_unary, SOFTMAX},
-    {MICROSOFT "QLinearWhere", lower_qlinear_where},
-    {MICROSOFT "QuantizeLinear", lower_quantize},
+    {"ConvInteger", "x w x_zero_point? w_zero_point?; group " AUTO_WINDOW, lower_conv_integer},
+    {"DequantizeLinear", "x x_scale x_zero_point?; axis block_size output_dtype=TYPE", lower_dequantize},
+    {"DynamicQuantizeLinear", "x -> y y_scale y_zero_point", lower_dynamic_quantize},
+    {"MatMulInteger", "A B a_zero_point? b_zero_point?", lower_matmul_integer},
+    {"Pack", "X; axis bits group_size output_type=TYPE radix", lower_pack},
+    {"QLinearConv", "x x_scale x_zero_point? w w_scale w_zero_point? y_scale y_zero_point B?; group " AUTO_WINDOW,
+     lower_qlinear_conv},
+    {"QLinearMatMul", "a a_scale a_zero_point? b b_scale b_zero_point? y_scale y_zero_point", lower_qlinear_matmul},
+    {"QuantizeLinear", "x y_scale y_zero_point?; axis block_size output_dtype=TYPE precision=TYPE saturate",
+     lower_quantize},
+    {"Unpack", "X count; axis bits group_size radix", lower_unpack},
+    {MICROSOFT "DequantizeLinear", "x x_scale x_zero_point?; axis", lower_dequantize},
+    {MICROSOFT "DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias?", lower_dynamic_quantize_matmul},
+    {MICROSOFT "GatherBlockQuantized",
+     "data indices scales zero_points?; bits=2|4|8 block_size gather_axis quantize_axis", lower_gather_block_quantized},
+    {MICROSOFT "MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point? b_zero_point? bias?",
+     lower_matmul_integer_to_float},
+    {MICROSOFT "MatMulNBits",
+     "A B scales zero_points? g_idx? bias?; K N accuracy_level bits=2|4|8 block_size weight_prepacked=0",
+     lower_matmul_nbits},
+    {MICROSOFT "QGemm",
+     "A a_scale a_zero_point? B b_scale b_zero_point? C? y_scale? y_zero_point?; alpha transA transB", lower_qgemm},
+    {MICROSOFT "QLinearAdd", "A A_scale A_zero_point? B B_scale B_zero_point? C_scale C_zero_point?",
+     lower_qlinear_binary, OP_ADD},
+    {MICROSOFT "QLinearAveragePool",
+     "X x_scale x_zero_point? y_scale y_zero_point?; ceil_mode channels_last count_include_pad " AUTO_WINDOW,
+     lower_qlinear_unary, AVERAGE_POOL},
+    {MICROSOFT "QLinearConcat", "Y_scale Y_zero_point? inputs*; axis", lower_qlinear_concat},
+    {MICROSOFT "QLinearGlobalAveragePool", "X x_scale x_zero_point? y_scale y_zero_point?; channels_last",
+     lower_qlinear_unary, GLOBAL_AVERAGE_POOL},
+    {MICROSOFT "QLinearLeakyRelu", "X X_scale X_zero_point? Y_scale Y_zero_point?; alpha", lower_qlinear_unary,
+     LEAKY_RELU},
+    {MICROSOFT "QLinearMul", "A A_scale A_zero_point? B B_scale B_zero_point? C_scale C_zero_point?",
+     lower_qlinear_binary, OP_MUL},
+    {MICROSOFT "QLinearSigmoid", "X X_scale X_zero_point? Y_scale Y_zero_point?", lower_qlinear_unary, SIGMOID},
+    {MICROSOFT "QLinearSoftmax", "X X_scale x_zero_point? y_scale y_zero_point?; axis opset", lower_qlinear_unary,
+     SOFTMAX},
+    {MICROSOFT "QLinearWhere", "condition X x_scale x_zero_point? Y y_scale y_zero_point? z_scale z_zero_point?",
+     lower_qlinear_where},
+    {MICROSOFT "QuantizeLinear", "x y_scale y_zero_point?; axis", lower_quantize},
     {0},
 };

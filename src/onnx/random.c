@@ -51,11 +51,11 @@ static Value lower_multinomial(Call *c) {
 }
 
 const Operator random_operators[] = {
-    {"Bernoulli", lower_bernoulli},
-    {"Multinomial", lower_multinomial},
-    {"RandomNormal", lower_random, NORMAL},
-    {"RandomNormalLike", lower_random, NORMAL},
-    {"RandomUniform", lower_random, UNIFORM},
-    {"RandomUniformLike", lower_random, UNIFORM},
+    {"Bernoulli", "input; dtype=TYPE seed", lower_bernoulli},
+    {"Multinomial", "input; dtype=TYPE sample_size seed", lower_multinomial},
+    {"RandomNormal", "; dtype=TYPE mean scale seed shape", lower_random, NORMAL},
+    {"RandomNormalLike", "input; dtype=TYPE mean scale seed", lower_random, NORMAL},
+    {"RandomUniform", "; dtype=TYPE high low seed shape", lower_random, UNIFORM},
+    {"RandomUniformLike", "input; dtype=TYPE high low seed", lower_random, UNIFORM},
     {0},
 };

@@ -1,7 +1,6 @@
 /* Opens a model's file, parses it and describes it. */
 #include "onnx/reader.h"
 
-#include "base/text.h"
 #include "base/workers.h"
 
 #include <stdlib.h>
@@ -33,12 +32,15 @@ ingot_status reader_run(const OnnxSource *source, OnnxModel *model, void (*body)
   return status;
 }
 
-void reader_check_type(Reader *r, const char *name, ingot_type type) {
-  static const char *const others[] = {
+const char *unsupported_type_name(int64_t type) {
+  static const char *const names[] = {
       [0] = "no tensor", [8] = "string", [14] = "complex", [15] = "complex", [27] = "float6", [28] = "float6"};
-  if (ingot_type_bits(type)) return;
-  const char *other = (size_t)type < COUNT_OF(others) ? others[type] : "an unknown";
-  reader_refuse(r, "'%s' has %s type, which is not supported", name, other);
+  return (uint64_t)type < COUNT_OF(names) && names[type] ? names[type] : "an unknown";
+}
+
+void reader_check_type(Reader *r, const char *name, ingot_type type) {
+  if (!ingot_type_bits(type))
+    reader_refuse(r, "'%s' has %s type, which is not supported", name, unsupported_type_name(type));
 }
 
 static ingot_port read_port(Reader *r, const IngotPb__Port *port) {
@@ -114,20 +116,6 @@ static void describe(Reader *r, const IngotPb__Model *file) {
   };
 }
 
-static void refuse_unsupported(Reader *r) {
-  const ingot_model_info *info = &r->model->info;
-  Text list = {.arena = &r->scratch};
-  for (size_t i = 0; i < info->operator_count; i++) {
-    const ingot_operator_use *use = &info->operators[i];
-    if (!use->supported)
-      text_format(&list, "%s%s%s%s", list.length ? ", " : "", use->domain, *use->domain ? "." : "", use->name);
-  }
-  if (list.data) reader_refuse(r, "the model uses operators that are not supported: %s", list.data);
-  for (size_t i = 0; i < info->input_count; i++) reader_check_type(r, info->inputs[i].name, info->inputs[i].type);
-  for (size_t i = 0; i < info->output_count; i++)
-    if (info->outputs[i].type) reader_check_type(r, info->outputs[i].name, info->outputs[i].type);
-}
-
 static const IngotPb__Model *parse(Reader *r) {
   const char *path = r->source->path;
   if (path) arena_check(r->arena, mapping_open(path, &r->file));
@@ -140,15 +128,18 @@ static const IngotPb__Model *parse(Reader *r) {
   return file;
 }
 
+static void check(void *reader) { check_model(reader); }
+
 static void read_model(Reader *r) {
   overrides_check(r);
   const IngotPb__Model *file = parse(r);
   r->model->seed = r->source->overrides.seed ? r->source->overrides.seed : clock_seconds();
   describe(r, file);
   program_read(r, file);
-  if (!r->source->store) return;
-  refuse_unsupported(r);
-  weights_load(r);
+  ingot_status status = arena_try(r->arena, check, r);
+  if (r->source->store || status == INGOT_ERROR_MEMORY) arena_check(r->arena, status);
+  if (r->source->store) weights_load(r);
+  if (status) r->model->info.refusal = arena_string(r->arena, ingot_last_error());
 }
 
 ingot_status onnx_read(const OnnxSource *source, OnnxModel **model) {

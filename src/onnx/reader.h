@@ -24,11 +24,16 @@ typedef struct Reader {
   LIST(ingot_operator_use) uses;
   LIST(PendingWeight) pending;
   LIST(const char *) data_files;
+  LIST(const Body *) bodies; /* all graphs and functions */
+  int64_t newest_opset;
   int depth;
 } Reader;
 
 #define reader_fail(r, ...) arena_fail((r)->arena, INGOT_ERROR_MODEL, __VA_ARGS__)
 #define reader_refuse(r, ...) arena_fail((r)->arena, INGOT_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+#define refuse_opset(r, version)                                                                                       \
+  reader_refuse(r, "the model has opset %lld, and opsets up to %d are supported", (long long)(version), NEWEST_OPSET)
 
 /* Calls `body` with a new reader, and frees all but `model` afterwards. */
 ingot_status reader_run(const OnnxSource *source, OnnxModel *model, void (*body)(Reader *r));
@@ -56,5 +61,8 @@ int64_t override_size(const Reader *r, const IngotPb__Dimension *size);
 
 /* Fills in the model's main function and its list of operators. The inputs of `file` must be in the info's order. */
 void program_read(Reader *r, const IngotPb__Model *file);
+
+/* Refuses a program of which it is known, before any weight or input is read, that it cannot run. */
+void check_model(Reader *r);
 
 #endif

@@ -33,13 +33,13 @@ typedef struct Layer {
 /* Each activation takes as many entries from the lists of parameters as it has parameters. */
 static void read_activations(Call *c, Activation *out, size_t count) {
   const Attribute *names = attribute(c, "activations");
-  const Attribute *lists[] = {attribute(c, "activation_alpha"), attribute(c, "activation_beta")};
+  const Attribute *lists[] = {attr_floats(c, "activation_alpha"), attr_floats(c, "activation_beta")};
   size_t each = (size_t)cells[c->variant].activation_count, used[2] = {0};
   require(c, !names || (names->strings && names->count >= count), "'activations' must have %zu names", count);
   for (size_t i = 0; i < count; i++) {
     out[i] = (Activation){names ? names->strings[i] : cells[c->variant].activations[i % each], {NAN, NAN}};
     for (int p = 0; p < 2; p++)
-      if (p < activation_parameters(c, out[i].name) && lists[p] && lists[p]->floats && used[p] < lists[p]->count)
+      if (p < activation_parameters(c, out[i].name) && lists[p] && used[p] < lists[p]->count)
         out[i].parameter[p] = lists[p]->floats[used[p]++];
   }
 }
@@ -125,7 +125,7 @@ static Value initial_state(const Layer *l, size_t index, Value x) {
 
 enum { FORWARD, REVERSE, BIDIRECTIONAL };
 
-static int direction_of(Call *c) { return attr_choice(c, "direction", CHOICES("forward", "reverse", "bidirectional")); }
+static int direction_of(Call *c) { return attr_choice(c, "direction"); }
 
 /* Turns the backward direction of [D, time, batch, width] round, within each entry's length. */
 static Value orient(const Layer *l, Value x, Value lengths) {
@@ -176,17 +176,21 @@ static bool same_activations(const Activation *a, const Activation *b, size_t co
 static Value recur(Call *c, Value weights, Value recurrence) {
   Value given = input_of_rank(c, 0, 3), x = widen(c, batch_second(c, given));
   int64_t directions = direction_of(c) == BIDIRECTIONAL ? 2 : 1;
+  int64_t hidden = recurrence->shape.dim[1];
+  require(c, attr_int(c, "hidden_size", hidden) == hidden, "'hidden_size' does not fit %s", input_text(c, 2));
   size_t each = (size_t)cells[c->variant].activation_count, count = 0;
   Activation *activations = NEW(c->g->arena, Activation, 2 * each);
   read_activations(c, activations, each * (size_t)directions);
   int64_t together = directions == 2 && same_activations(activations, activations + each, each) ? 2 : 1;
 
-  Value parts[3][2];
+  /* As in ONNX Runtime, a sequence of no steps ends in zeros, and not in its initial state. */
+  Value lengths = x->shape.dim[0] ? along(c, optional_input(c, 4), 0, 2) : number(c, x, 0);
+  Value parts[3][2], started = lengths ? less(c, number(c, lengths, 0), lengths) : NULL;
   for (int64_t first = 0; first < directions; first += together, count++) {
-    Layer l = {c, first, together, recurrence->shape.dim[1], activations + count * each};
+    Layer l = {c, first, together, hidden, activations + count * each};
     parts[0][count] = run_layer(&l, x, weights, recurrence);
-    parts[1][count] = l.h;
-    parts[2][count] = l.cell;
+    parts[1][count] = keep_where(c, started, l.h, 0);
+    parts[2][count] = keep_where(c, started, l.cell, 0);
   }
   for (size_t i = 1; i < 3; i++)
     set_output(c, i, cast(c, batch_second(c, graph_concat(c->g, parts[i], count, 0)), given->type));
@@ -216,7 +220,7 @@ static Value head_rows(Call *c, size_t index, int64_t heads, int64_t copies) {
 
 static Value lower_linear_attention(Call *c) {
   enum { GATED_DELTA, DELTA, GATED, LINEAR };
-  int rule = attr_choice(c, "update_rule", CHOICES("gated_delta", "delta", "gated", "linear"));
+  int rule = attr_choice(c, "update_rule");
   int64_t key_heads = attr_size(c, "kv_num_heads", 0, 1), heads = MAX(attr_size(c, "v_num_heads", 0, 0), key_heads);
   int64_t copies = exact_quotient(c, heads, key_heads);
   Value q = head_rows(c, 0, attr_size(c, "q_num_heads", 0, 1), copies), k = head_rows(c, 1, key_heads, copies);
@@ -256,15 +260,32 @@ static Value lower_causal_conv(Call *c) {
   set_output(c, 1, slice(c, all, 2, length, history));
   if (!length) return x;
   Value y = add_optional(c, graph_conv(c->g, all, weights, &w, x->shape.dim[1]), along(c, optional_input(c, 2), 1, 3));
-  return attr_choice(c, "activation", CHOICES("none", "silu", "swish")) ? swish(c, y, 1) : y;
+  return attr_choice(c, "activation") ? swish(c, y, 1) : y;
 }
 
 const Operator recurrent_operators[] = {
-    {"CausalConvWithState", lower_causal_conv},
-    {"GRU", lower_recurrent, GRU},
-    {"LSTM", lower_recurrent, LSTM},
-    {"LinearAttention", lower_linear_attention},
-    {"RNN", lower_recurrent, RNN},
-    {MICROSOFT "DynamicQuantizeLSTM", lower_quantized_lstm, LSTM},
+    {"CausalConvWithState",
+     "input weight bias? past_state? -> output present_state; activation=none|silu|swish dilation", lower_causal_conv},
+    {"GRU",
+     "X W R B? sequence_lens? initial_h? -> Y Y_h; activation_alpha activation_beta activations clip "
+     "direction=forward|reverse|bidirectional hidden_size layout linear_before_reset output_sequence",
+     lower_recurrent, GRU},
+    {"LSTM",
+     "X W R B? sequence_lens? initial_h? initial_c? P? -> Y Y_h Y_c; activation_alpha activation_beta activations clip "
+     "direction=forward|reverse|bidirectional hidden_size input_forget layout output_sequence",
+     lower_recurrent, LSTM},
+    {"LinearAttention",
+     "query key value past_state? decay? beta? -> output present_state states; chunk_size kv_num_heads q_num_heads "
+     "scale update_rule=gated_delta|delta|gated|linear v_num_heads",
+     lower_linear_attention},
+    {"RNN",
+     "X W R B? sequence_lens? initial_h? -> Y Y_h; activation_alpha activation_beta activations clip "
+     "direction=forward|reverse|bidirectional hidden_size layout output_sequence",
+     lower_recurrent, RNN},
+    {MICROSOFT "DynamicQuantizeLSTM",
+     "X W R B? sequence_lens? initial_h? initial_c? P? W_scale W_zero_point R_scale R_zero_point -> Y Y_h Y_c; "
+     "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size "
+     "input_forget",
+     lower_quantized_lstm, LSTM},
     {0},
 };

@@ -20,6 +20,12 @@ static Value reduce(Call *c, Reduction kind, Value x, unsigned axes) {
   }
 }
 
+static Value reduce_any(Call *c, Reduction kind, Value x, unsigned axes) {
+  static Value (*const exact[])(Call *, Value, unsigned) = {
+      [MEAN] = integer_mean, [L2] = integer_norm, [LOG_SUM] = integer_log_sum, [LOG_SUM_EXP] = integer_log_sum_exp};
+  return type_is_integer(x->type) && exact[kind] ? exact[kind](c, x, axes) : cast(c, reduce(c, kind, x, axes), x->type);
+}
+
 static Value keep_or_drop(Call *c, Value x, unsigned axes) {
   return attr_int(c, "keepdims", 1) ? x : drop_axes(c, x, axes);
 }
@@ -29,7 +35,7 @@ static Value lower_reduce(Call *c) {
   Ints given = list_argument(c, 1, "axes");
   unsigned axes = given.count || attr_int(c, "noop_with_empty_axes", 0) ? 0 : axes_between(0, rank_of(x));
   for (size_t i = 0; i < given.count; i++) axes |= 1u << graph_axis(c->g, given.at[i], rank_of(x));
-  return keep_or_drop(c, cast(c, reduce(c, c->variant, x, axes), x->type), axes);
+  return keep_or_drop(c, reduce_any(c, c->variant, x, axes), axes);
 }
 
 Value position_of_extreme(Call *c, Op op, Value x, int axis, bool last) {
@@ -100,14 +106,15 @@ static Value lower_softmax(Call *c) {
 static Value likelihood_loss(Call *c, Value log_probabilities) {
   enum { AVERAGE, TOTAL, EACH };
   Value labels = input(c, 1), class_weights = optional_input(c, 2), counts = NULL;
-  if (attribute(c, "ignore_index"))
-    counts = unary(c, OP_NOT, equal(c, labels, graph_integer(c->g, labels->type, attr_int(c, "ignore_index", 0))));
+  int64_t ignored = attr_int(c, "ignore_index", 0);
+  if (attribute(c, "ignore_index") && (labels->type == INGOT_INT64 || ignored == (int32_t)ignored))
+    counts = unary(c, OP_NOT, equal(c, labels, graph_integer(c->g, labels->type, ignored)));
   labels = keep_where(c, counts, labels, 0);
   Value losses = widen(c, drop_axes(c, graph_take_along(c->g, log_probabilities, 1, unsqueeze(c, labels, 1)), 2));
   Value weights =
       class_weights ? widen(c, graph_take(c->g, class_weights, 0, labels)) : filled(c, losses->type, &labels->shape, 1);
   losses = keep_where(c, counts, multiply(c, unary(c, OP_NEG, losses), weights), 0);
-  int mode = attr_choice(c, "reduction", CHOICES("mean", "sum", "none"));
+  int mode = attr_choice(c, "reduction");
   if (mode != EACH) losses = reduce_axis(c, OP_ADD, flatten(c, losses), 0);
   if (mode == AVERAGE)
     losses = divide(c, losses, reduce_axis(c, OP_ADD, flatten(c, keep_where(c, counts, weights, 0)), 0));
@@ -123,25 +130,26 @@ static Value lower_cross_entropy_loss(Call *c) {
 }
 
 const Operator reduce_operators[] = {
-    {"ArgMax", lower_arg, OP_MAX},
-    {"ArgMin", lower_arg, OP_MIN},
-    {"CumProd", lower_cumulative, OP_MUL},
-    {"CumSum", lower_cumulative, OP_ADD},
-    {"Hardmax", lower_softmax, HARDMAX},
-    {"LogCumSumExp", lower_log_cum_sum_exp},
-    {"LogSoftmax", lower_softmax, LOG_SOFTMAX},
-    {"NegativeLogLikelihoodLoss", lower_likelihood_loss},
-    {"ReduceL1", lower_reduce, L1},
-    {"ReduceL2", lower_reduce, L2},
-    {"ReduceLogSum", lower_reduce, LOG_SUM},
-    {"ReduceLogSumExp", lower_reduce, LOG_SUM_EXP},
-    {"ReduceMax", lower_reduce, MAXIMUM},
-    {"ReduceMean", lower_reduce, MEAN},
-    {"ReduceMin", lower_reduce, MINIMUM},
-    {"ReduceProd", lower_reduce, PRODUCT},
-    {"ReduceSum", lower_reduce, SUM},
-    {"ReduceSumSquare", lower_reduce, SUM_SQUARE},
-    {"Softmax", lower_softmax, SOFTMAX},
-    {"SoftmaxCrossEntropyLoss", lower_cross_entropy_loss},
+    {"ArgMax", "data; axis keepdims select_last_index", lower_arg, OP_MAX},
+    {"ArgMin", "data; axis keepdims select_last_index", lower_arg, OP_MIN},
+    {"CumProd", "x axis; exclusive reverse", lower_cumulative, OP_MUL},
+    {"CumSum", "x axis; exclusive reverse", lower_cumulative, OP_ADD},
+    {"Hardmax", "input; axis", lower_softmax, HARDMAX},
+    {"LogCumSumExp", "X; axis", lower_log_cum_sum_exp},
+    {"LogSoftmax", "input; axis", lower_softmax, LOG_SOFTMAX},
+    {"NegativeLogLikelihoodLoss", "input target weight?; ignore_index reduction=mean|sum|none", lower_likelihood_loss},
+    {"ReduceL1", "data axes?; axes keepdims noop_with_empty_axes", lower_reduce, L1},
+    {"ReduceL2", "data axes?; axes keepdims noop_with_empty_axes", lower_reduce, L2},
+    {"ReduceLogSum", "data axes?; axes keepdims noop_with_empty_axes", lower_reduce, LOG_SUM},
+    {"ReduceLogSumExp", "data axes?; axes keepdims noop_with_empty_axes", lower_reduce, LOG_SUM_EXP},
+    {"ReduceMax", "data axes?; axes keepdims noop_with_empty_axes", lower_reduce, MAXIMUM},
+    {"ReduceMean", "data axes?; axes keepdims noop_with_empty_axes", lower_reduce, MEAN},
+    {"ReduceMin", "data axes?; axes keepdims noop_with_empty_axes", lower_reduce, MINIMUM},
+    {"ReduceProd", "data axes?; axes keepdims noop_with_empty_axes", lower_reduce, PRODUCT},
+    {"ReduceSum", "data axes?; axes keepdims noop_with_empty_axes", lower_reduce, SUM},
+    {"ReduceSumSquare", "data axes?; axes keepdims noop_with_empty_axes", lower_reduce, SUM_SQUARE},
+    {"Softmax", "input; axis", lower_softmax, SOFTMAX},
+    {"SoftmaxCrossEntropyLoss", "scores labels weights? -> output log_prob; ignore_index reduction=mean|sum|none",
+     lower_cross_entropy_loss},
     {0},
 };

@@ -67,24 +67,28 @@ static Value resize_filtered(Call *c, const Method *m, Value x, int axis, const 
   double stretch = m->antialias ? fmin(a->scale, 1) : 1;
   int64_t taps = 2 * (int64_t)ceil(m->filter / stretch), count = checked_product(c, a->to, taps);
   int32_t *indices = NEW(c->g->arena, int32_t, (size_t)count);
-  float *weights = NEW(c->g->arena, float, (size_t)count);
+  double *weights = NEW(c->g->arena, double, (size_t)count);
+  bool *unused = NEW(c->g->arena, bool, (size_t)taps); /* by some output */
   for (int64_t i = 0; i < a->to; i++) {
     double source = source_of(m->transform, a, i), first = floor(source) + 1 - (double)taps / 2, total = 0;
     for (int64_t t = 0; t < taps; t++) {
       double at = first + (double)t;
       int32_t index = indices[t * a->to + i] = clamp_index(at, a->from);
       total += weights[t * a->to + i] =
-          m->exclude_outside && index != at ? 0 : (float)filter_weight(m, (at - source) * stretch);
+          m->exclude_outside && index != at ? 0 : filter_weight(m, (at - source) * stretch);
+      unused[t] |= weights[t * a->to + i] == 0;
     }
-    for (int64_t t = 0; t < taps && total != 0; t++) weights[t * a->to + i] /= (float)total;
+    for (int64_t t = 0; t < taps && total != 0; t++) weights[t * a->to + i] /= total;
   }
 
   Value at = graph_constant(c->g, INGOT_INT32, SHAPE(taps, a->to), indices);
-  Value by = graph_constant(c->g, INGOT_FLOAT32, SHAPE(taps, a->to), weights), sum = NULL;
+  Value by = host_table(c, x->type, SHAPE(taps, a->to), weights), sum = NULL;
   for (int i = axis + 1; i < rank_of(x); i++) by = unsqueeze(c, by, -1);
-  if (taps > UNROLLED_TAPS) return reduce_axis(c, OP_ADD, scale_optional(c, graph_take(c->g, x, axis, at), by), axis);
-  for (int64_t t = 0; t < taps; t++)
-    sum = add_optional(c, scale_optional(c, graph_take(c->g, x, axis, pick(c, at, 0, t)), pick(c, by, 0, t)), sum);
+  if (taps > UNROLLED_TAPS) return reduce_axis(c, OP_ADD, weighted(c, graph_take(c->g, x, axis, at), by), axis);
+  for (int64_t t = 0; t < taps; t++) {
+    Value tap = graph_take(c->g, x, axis, pick(c, at, 0, t));
+    sum = add_optional(c, (unused[t] ? weighted : multiply)(c, tap, pick(c, by, 0, t)), sum);
+  }
   return sum;
 }
 
@@ -98,14 +102,15 @@ static Value is_inside_crop(Call *c, const Axis *a, int axis, int rank) {
 /* The `count` numbers of a floating input; NULL if it is omitted or empty. */
 static const Scalar *read_floats(Call *c, Value x, size_t count) {
   if (!x || !tensor_count(x)) return NULL;
-  require(c, type_is_float(x->type) && tensor_count(x) == (int64_t)count, "scales or roi must hold %zu floats", count);
-  return graph_read(c->g, x);
+  require(c, type_is_float(x->type) && tensor_count(x) == (int64_t)count, "%s must hold %zu floats", value_text(c, x),
+          count);
+  return read_values(c, x);
 }
 
 /* Sets `to` and `scale` of the named axes from the sizes wanted. */
 static void fit_sizes(Call *c, Axis *const *named, Ints sizes) {
   enum { STRETCH, NOT_LARGER, NOT_SMALLER };
-  int policy = attr_choice(c, "keep_aspect_ratio_policy", CHOICES("stretch", "not_larger", "not_smaller"));
+  int policy = attr_choice(c, "keep_aspect_ratio_policy");
   float common = NAN;
   for (size_t i = 0; i < sizes.count; i++) {
     named[i]->to = checked_size(c, "sizes", sizes.at[i], 0);
@@ -135,9 +140,13 @@ static void read_axes(Call *c, const Method *m, Value x, Axis *axes) {
     fit_sizes(c, named, sizes);
     return;
   }
-  const Attribute *old = attribute(c, "scales");
-  Value list = old && old->floats ? graph_constant(c->g, INGOT_FLOAT32, SHAPE((int64_t)old->count), old->floats)
-                                  : optional_input(c, c->opset < 11 || c->variant ? 1 : 2);
+  const Attribute *old = attr_floats(c, "scales");
+  Value list = old ? graph_constant(c->g, INGOT_FLOAT32, SHAPE((int64_t)old->count), old->floats)
+                   : optional_input(c, c->opset < 11 || c->variant ? 1 : 2);
+  if (attribute(c, "height_scale") || attribute(c, "width_scale")) {
+    double first[] = {1, 1, attr_float(c, "height_scale", 1), attr_float(c, "width_scale", 1)};
+    list = host_table(c, INGOT_FLOAT32, SHAPE(4), first);
+  }
   const Scalar *scales = read_floats(c, list, count);
   require(c, scales, "neither scales nor sizes are given");
   for (size_t i = 0; i < count; i++) {
@@ -149,12 +158,11 @@ static void read_axes(Call *c, const Method *m, Value x, Axis *axes) {
 }
 
 static Method read_method(Call *c) {
+  static const Filter filters[] = {NEAREST, LINEAR, CUBIC, LINEAR};
   return (Method){
-      .filter = attr_choice(c, "mode", CHOICES("nearest", "linear", "cubic")),
-      .transform = attr_choice(c, "coordinate_transformation_mode",
-                               CHOICES("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                       "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")),
-      .rounding = attr_choice(c, "nearest_mode", CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")),
+      .filter = filters[attr_choice(c, "mode")],
+      .transform = attr_choice(c, "coordinate_transformation_mode"),
+      .rounding = attr_choice(c, "nearest_mode"),
       .antialias = attr_int(c, "antialias", 0),
       .exclude_outside = attr_int(c, "exclude_outside", 0),
       .cubic_a = attr_float(c, "cubic_coeff_a", -0.75),
@@ -170,11 +178,12 @@ static Value lower_resize(Call *c) {
   if (early) m.transform = ASYMMETRIC;
   Axis axes[MAX_RANK];
   read_axes(c, &m, x, axes);
-  Value y = m.filter == NEAREST ? x : as_real(c, x);
+  Value y = x;
   for (int axis = rank_of(x); axis--;) {
     const Axis *a = &axes[axis];
     if (a->to == a->from && a->scale == 1 && a->start == 0 && a->end == 1) continue;
     checked_size(c, "a resized axis", a->from, a->to ? 1 : 0);
+    if (m.filter != NEAREST) y = as_finest_real(c, y);
     if (early) m.rounding = a->scale < 1 ? CEIL : FLOOR;
     y = !a->to ? slice(c, y, axis, 0, 0) : (m.filter == NEAREST ? resize_nearest : resize_filtered)(c, &m, y, axis, a);
     if (m.transform == CROP) inside = both(c, inside, is_inside_crop(c, a, axis, rank_of(x)));
@@ -184,7 +193,13 @@ static Value lower_resize(Call *c) {
 }
 
 const Operator resize_operators[] = {
-    {"Resize", lower_resize, RESIZE},
-    {"Upsample", lower_resize, UPSAMPLE},
+    {"Resize",
+     "X roi? scales? sizes?; antialias axes cubic_coeff_a exclude_outside extrapolation_value "
+     "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|"
+     "tf_half_pixel_for_nn|tf_crop_and_resize keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
+     "mode=nearest|linear|cubic nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil",
+     lower_resize, RESIZE},
+    {"Upsample", "X scales?; height_scale mode=nearest|linear|cubic|bilinear scales width_scale", lower_resize,
+     UPSAMPLE},
     {0},
 };

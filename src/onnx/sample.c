@@ -4,7 +4,7 @@
 typedef enum Filter { LINEAR, NEAREST, CUBIC } Filter;
 typedef enum Border { ZEROS, CLAMP, REFLECT } Border;
 
-/* The neighbours of a coordinate along one axis. A NULL weight is one. */
+/* The neighbours of a coordinate along one axis. A NULL weight is one, and a nearest neighbour has a mask. */
 typedef struct Taps {
   int count;
   int64_t size;
@@ -25,13 +25,15 @@ static Taps taps_at(Call *c, Value coordinate, int64_t size, Filter filter, Bord
   static const int counts[] = {[NEAREST] = 1, [LINEAR] = 2, [CUBIC] = 4};
   require(c, size, "the picture is empty");
   Taps taps = {counts[filter], size};
-  Value base = unary(c, filter == NEAREST ? OP_ROUND : OP_FLOOR, coordinate), fraction = subtract(c, coordinate, base);
+  Value base = unary(c, filter == NEAREST ? OP_ROUND : OP_FLOOR, coordinate);
+  Value fraction = where(c, unary(c, OP_IS_INF, base), number(c, base, 0), subtract(c, coordinate, base));
   double last = (double)size - 1, range = last + 2 * margin;
   for (int t = 0; t < taps.count; t++) {
     Value at = plus(c, base, t - (filter == CUBIC)), weight = NULL;
     if (filter == LINEAR) weight = t ? fraction : subtract(c, number(c, at, 1), fraction);
     if (filter == CUBIC) weight = polynomial(c, fraction, cubic[t]);
-    if (border == ZEROS) weight = keep_where(c, is_between(c, at, 0, last), weight ? weight : number(c, at, 1), 0);
+    if (border == ZEROS)
+      weight = weight ? keep_where(c, is_between(c, at, 0, last), weight, 0) : is_between(c, at, 0, last);
     if (border == REFLECT && range > 0)
       at = plus(c, unary(c, OP_ABS, plus(c, with(c, OP_MOD, plus(c, at, margin + range), 2 * range), -range)), -margin);
     taps.index[t] = clamp(c, cast(c, clamp(c, at, 0, last), INGOT_INT32), 0, last); /* twice, for a NaN */
@@ -40,13 +42,17 @@ static Taps taps_at(Call *c, Value coordinate, int64_t size, Filter filter, Bord
   return taps;
 }
 
+static Value joint_weight(Call *c, Value a, Value b) {
+  return !a ? b : a->type == INGOT_BOOL ? both(c, a, b) : scale_optional(c, a, b);
+}
+
 /* Combines the weighted corners of `x` [G, C, places, 1...]. Positions and weights are [G, 1, ...], of that rank. */
 static Value combine_corners(Call *c, Op op, Value x, const Taps *axes, int count, Value position, Value weight) {
-  if (!count) return scale_optional(c, graph_take_along(c->g, x, 2, position), weight);
+  if (!count) return weighted(c, graph_take_along(c->g, x, 2, position), weight);
   Value result = NULL;
   for (int t = 0; t < axes->count; t++) {
     Value corner = combine_corners(c, op, x, axes + 1, count - 1, descend(c, position, axes->size, axes->index[t]),
-                                   weight ? scale_optional(c, weight, axes->weight[t]) : axes->weight[t]);
+                                   joint_weight(c, weight, axes->weight[t]));
     result = result ? binary(c, op, result, corner) : corner;
   }
   return result;
@@ -66,8 +72,8 @@ static int spatial_rank(Call *c, int rank) {
 static Value lower_grid_sample(Call *c) {
   static const Filter filters[] = {LINEAR, NEAREST, CUBIC, LINEAR, CUBIC};
   Value x = input(c, 0), grid = unsqueeze(c, as_real(c, input_of_rank(c, 1, rank_of(x))), 1);
-  Filter filter = filters[attr_choice(c, "mode", CHOICES("linear", "nearest", "cubic", "bilinear", "bicubic"))];
-  Border border = attr_choice(c, "padding_mode", CHOICES("zeros", "border", "reflection"));
+  Filter filter = filters[attr_choice(c, "mode")];
+  Border border = attr_choice(c, "padding_mode");
   double margin = attr_int(c, "align_corners", 0) ? 0 : 0.5;
   int spatial = spatial_rank(c, rank_of(x));
   Taps axes[MAX_SPATIAL] = {0};
@@ -77,8 +83,8 @@ static Value lower_grid_sample(Call *c) {
     axes[i] = taps_at(c, plus(c, times(c, along_axis, ((double)size - 1) / 2 + margin), -margin), size, filter, border,
                       margin);
   }
-  return cast(c, combine_corners(c, OP_ADD, flat_places(c, as_real(c, x), rank_of(x)), axes, spatial, NULL, NULL),
-              x->type);
+  Value pictures = flat_places(c, filter == NEAREST ? x : as_finest_real(c, x), rank_of(x));
+  return cast(c, combine_corners(c, OP_ADD, pictures, axes, spatial, NULL, NULL), x->type);
 }
 
 static Value lower_affine_grid(Call *c) {
@@ -91,14 +97,10 @@ static Value lower_affine_grid(Call *c) {
   for (int i = 0; i < spatial; i++) {
     double count = (double)size.dim[2 + i], span = attr_int(c, "align_corners", 0) ? count - 1 : count;
     Value steps = plus(c, times(c, positions(c, rows->type, size.dim[2 + i], 1 + i, size.rank), 2), 1 - count);
-    Value coordinates = span > 0 ? with(c, OP_DIV, steps, span) : plus(c, steps, -1);
+    Value coordinates = span > 0 ? with(c, OP_DIV, steps, span) : plus(c, steps, 1);
     grid = add(c, grid, multiply(c, coordinates, pick(c, rows, -1, spatial - 1 - i)));
   }
   return cast(c, grid, theta->type);
-}
-
-static Value zero_if_empty(Call *c, Value maximum) {
-  return where(c, with(c, OP_EQUAL, maximum, -INFINITY), number(c, maximum, 0), maximum);
 }
 
 /* The axes are [1, C, region, bin y, bin x, sample y, sample x]. Regions with fewer samples than the most are masked.
@@ -109,9 +111,8 @@ static Value lower_roi_align(Call *c) {
   Value x = input_of_rank(c, 0, 4),
         rois = times(c, as_real(c, input_of_rank(c, 1, 2)), attr_float(c, "spatial_scale", 1));
   const char *mode = "coordinate_transformation_mode";
-  bool half_pixel =
-      attribute(c, mode) ? !attr_choice(c, mode, CHOICES("half_pixel", "output_half_pixel")) : c->opset >= 16;
-  bool take_maximum = attr_choice(c, "mode", CHOICES("avg", "max"));
+  bool half_pixel = attribute(c, mode) ? !attr_choice(c, mode) : c->opset >= 16;
+  bool take_maximum = attr_choice(c, "mode");
   int64_t ratio = attr_size(c, "sampling_ratio", 0, INT32_MIN);
   Taps axes[2];
   Value used = NULL, inside = NULL, total = NULL;
@@ -137,7 +138,7 @@ static Value lower_roi_align(Call *c) {
   Value y =
       combine_corners(c, op, pictures, axes, 2, unsqueeze(c, unsqueeze(c, along(c, entries, 2, RANK), 0), 0), NULL);
   y = graph_reduce(c->g, op, keep_where(c, used, keep_where(c, inside, y, 0), take_maximum ? -INFINITY : 0), SAMPLES);
-  y = take_maximum ? zero_if_empty(c, y) : divide(c, y, total);
+  y = take_maximum ? keep_where(c, graph_reduce(c->g, OP_MAX, used, SAMPLES), y, 0) : divide(c, y, total);
   return cast(c, move_axis(c, drop_axes(c, y, 1 | SAMPLES), 0, 1), x->type);
 }
 
@@ -148,7 +149,7 @@ static Value lower_max_roi_pool(Call *c) {
   require(c, bins.count == 2, "'pooled_shape' must have two entries");
   Value corners = times(c, rois, attr_float(c, "spatial_scale", 1));
   corners = multiply(c, unary(c, OP_SIGN, corners), unary(c, OP_FLOOR, plus(c, unary(c, OP_ABS, corners), 0.5)));
-  Value y = graph_take(c->g, x, 0, cast(c, pick(c, rois, 1, 0), INGOT_INT32));
+  Value y = graph_take(c->g, x, 0, cast(c, pick(c, rois, 1, 0), INGOT_INT32)), covered = NULL;
   for (int i = 0; i < 2; i++) {
     Value start = along(c, pick(c, corners, 1, 2 - i), 0, 5), end = along(c, pick(c, corners, 1, 4 - i), 0, 5);
     Value bin = with(c, OP_DIV, with(c, OP_MAX, plus(c, subtract(c, end, start), 1), 1), (double)bins.at[i]);
@@ -157,8 +158,9 @@ static Value lower_max_roi_pool(Call *c) {
     Value inside = both(c, at_most(c, unary(c, OP_FLOOR, multiply(c, which, bin)), at),
                         less(c, at, unary(c, OP_CEIL, multiply(c, plus(c, which, 1), bin))));
     y = reduce_axis(c, OP_MAX, keep_where(c, inside, unsqueeze(c, y, 2 + i), -INFINITY), 3 + i);
+    covered = both(c, covered, reduce_axis(c, OP_MAX, inside, 3 + i));
   }
-  return zero_if_empty(c, y);
+  return keep_where(c, covered, y, 0);
 }
 
 /* Samples [N * offset groups, channels of one, taps..., places...], and multiplies that by the weights. */
@@ -173,6 +175,8 @@ static Value lower_deform_conv(Call *c) {
   shape_append(c, &front, spatial);
   Shape by_axis = shape_join(c, front, &places);
   offsets = reshape(c, widen(c, offsets), &by_axis);
+  Shape shape = shape_join(c, *SHAPE(batch, weights->shape.dim[0]), &places);
+  if (!shape_count(&shape)) return filled(c, x->type, &shape, 0);
   Taps axes[MAX_SPATIAL] = {0};
   for (int i = 0; i < spatial; i++) {
     Value tap = times(c, positions(c, offsets->type, w.size[i], 2 + i, rank), (double)w.dilation[i]);
@@ -185,16 +189,22 @@ static Value lower_deform_conv(Call *c) {
       combine_corners(c, OP_ADD, pictures, axes, spatial, NULL, mask ? widen(c, reshape(c, mask, &sampled)) : NULL);
   weights = split_axis(c, merge_axes(c, weights, 1, 2 + spatial), 0, groups);
   Value y = matmul(c, weights, reshape(c, columns, SHAPE(batch, groups, weights->shape.dim[2], shape_count(&places))));
-  Shape shape = shape_join(c, *SHAPE(batch, input(c, 1)->shape.dim[0]), &places);
   return add_optional(c, reshape(c, y, &shape), along(c, optional_input(c, 3), 1, shape.rank));
 }
 
 const Operator sample_operators[] = {
-    {"AffineGrid", lower_affine_grid},
-    {"DeformConv", lower_deform_conv},
-    {"GridSample", lower_grid_sample},
-    {"MaxRoiPool", lower_max_roi_pool},
-    {"RoiAlign", lower_roi_align},
-    {MICROSOFT "GridSample", lower_grid_sample},
+    {"AffineGrid", "theta size; align_corners", lower_affine_grid},
+    {"DeformConv", "X W offset B? mask?; group offset_group " WINDOW, lower_deform_conv},
+    {"GridSample",
+     "X grid; align_corners mode=linear|nearest|cubic|bilinear|bicubic padding_mode=zeros|border|reflection",
+     lower_grid_sample},
+    {"MaxRoiPool", "X rois; pooled_shape spatial_scale", lower_max_roi_pool},
+    {"RoiAlign",
+     "X rois batch_indices; coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg|max output_height "
+     "output_width sampling_ratio spatial_scale",
+     lower_roi_align},
+    {MICROSOFT "GridSample",
+     "X Grid; align_corners mode=linear|nearest|cubic|bilinear|bicubic padding_mode=zeros|border|reflection",
+     lower_grid_sample},
     {0},
 };

@@ -93,6 +93,7 @@ static Value lower_unique(Call *c) {
   int axis = attr_axis(c, "axis", 0, rank_of(x));
   Value rows = merge_axes(c, move_axis(c, x, axis, 0), 1, rank_of(x));
   int64_t count = rows->shape.dim[0];
+  bool in_order = attr_int(c, "sorted", 1);
 
   /* The sort is stable, so sorting by each column from the last puts whole rows in order. */
   Value order = graph_iota(c->g, INGOT_INT32, count);
@@ -107,7 +108,7 @@ static Value lower_unique(Call *c) {
   Value ends = count ? pad_axis(c, starts, 0, -1, 1, number(c, starts, (double)count)) : starts;
   Value counts = subtract(c, ends, starts),
         groups = look_up(c, plus(c, running_count(c, opens), -1), ascending_order(c, order));
-  if (!attr_int(c, "sorted", 1)) {
+  if (!in_order) {
     Value by_appearance = ascending_order(c, firsts);
     firsts = look_up(c, firsts, by_appearance);
     counts = look_up(c, counts, by_appearance);
@@ -120,7 +121,11 @@ static Value lower_unique(Call *c) {
 }
 
 const Operator select_operators[] = {
-    {"Compress", lower_compress}, {"NonMaxSuppression", lower_non_max_suppression},
-    {"NonZero", lower_non_zero},  {"TopK", lower_top_k},
-    {"Unique", lower_unique},     {0},
+    {"Compress", "input condition; axis", lower_compress},
+    {"NonMaxSuppression", "boxes scores max_output_boxes_per_class? iou_threshold? score_threshold?; center_point_box",
+     lower_non_max_suppression},
+    {"NonZero", "X", lower_non_zero},
+    {"TopK", "X K? -> Values Indices; axis k largest sorted", lower_top_k},
+    {"Unique", "X -> Y indices inverse_indices counts; axis sorted", lower_unique},
+    {0},
 };

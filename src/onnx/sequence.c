@@ -83,16 +83,16 @@ static Value lower_get_element(Call *c) {
 }
 
 const Operator sequence_operators[] = {
-    {"ConcatFromSequence", lower_concat},
-    {"Optional", lower_optional},
-    {"OptionalGetElement", lower_get_element},
-    {"OptionalHasElement", lower_has_element},
-    {"SequenceAt", lower_at},
-    {"SequenceConstruct", lower_construct},
-    {"SequenceEmpty", lower_construct},
-    {"SequenceErase", lower_erase},
-    {"SequenceInsert", lower_insert},
-    {"SequenceLength", lower_length},
-    {"SplitToSequence", lower_split},
+    {"ConcatFromSequence", "input_sequence; axis new_axis", lower_concat},
+    {"Optional", "input?; type", lower_optional},
+    {"OptionalGetElement", "input", lower_get_element},
+    {"OptionalHasElement", "input?", lower_has_element},
+    {"SequenceAt", "input_sequence position", lower_at},
+    {"SequenceConstruct", "inputs*", lower_construct},
+    {"SequenceEmpty", "; dtype=TYPE", lower_construct},
+    {"SequenceErase", "input_sequence position?", lower_erase},
+    {"SequenceInsert", "input_sequence tensor position?", lower_insert},
+    {"SequenceLength", "input_sequence", lower_length},
+    {"SplitToSequence", "input split?; axis keepdims", lower_split},
     {0},
 };

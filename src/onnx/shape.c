@@ -80,6 +80,11 @@ static Value lower_expand(Call *c) {
 static Value lower_tile(Call *c) {
   Value x = input(c, 0);
   Shape repeats = shape_from(c, read_ints(c, input(c, 1)));
+  if (optional_input(c, 2)) { /* opset 1 repeats one axis */
+    int64_t count = read_int(c, input(c, 1));
+    int axis = graph_axis(c->g, read_int(c, input(c, 2)), rank_of(x));
+    for (repeats.rank = 0; repeats.rank < rank_of(x);) shape_append(c, &repeats, repeats.rank == axis ? count : 1);
+  }
   require(c, repeats.rank == rank_of(x), "there are %d repeats for %d axes", repeats.rank, rank_of(x));
   for (int i = 0; i < repeats.rank; i++)
     if (repeats.dim[i] != 1) x = merge_axes(c, repeat_each(c, unsqueeze(c, x, i), i, repeats.dim[i]), i, i + 2);
@@ -113,7 +118,8 @@ Value *split_along(Call *c, Value x, int axis, Ints sizes, int64_t each, size_t 
 static Value lower_split(Call *c) {
   Value x = input(c, 0);
   int axis = attr_axis(c, "axis", 0, rank_of(x));
-  int64_t each = ceil_div(x->shape.dim[axis], (int64_t)output_count(c));
+  int64_t count = (int64_t)output_count(c), each = ceil_div(x->shape.dim[axis], count);
+  require(c, attr_int(c, "num_outputs", count) == count, "'num_outputs' is not the number of outputs");
   const Value *parts = split_along(c, x, axis, list_argument(c, 1, "split"), each, output_count(c));
   for (size_t i = 0; i < output_count(c); i++) set_output(c, i, parts[i]);
   return NULL;
@@ -165,7 +171,8 @@ static Value pad_from_inside(Call *c, Value x, int axis, int64_t before, int64_t
 
 static Value lower_pad(Call *c) {
   Value x = input(c, 0), fill = optional_input(c, 2);
-  Ints pads = list_argument(c, 1, "pads"), axes = read_ints(c, optional_input(c, 3));
+  Ints pads = list_argument(c, 1, attribute(c, "paddings") ? "paddings" : "pads"),
+       axes = read_ints(c, optional_input(c, 3));
   size_t count = axes.at ? axes.count : (size_t)rank_of(x);
   require(c, pads.count == 2 * count, "there are %zu pads for %zu axes", pads.count, count);
   int64_t before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
@@ -174,7 +181,7 @@ static Value lower_pad(Call *c) {
     before[axis] = checked_size(c, "pads", pads.at[i], -INT32_MAX);
     after[axis] = checked_size(c, "pads", pads.at[count + i], -INT32_MAX);
   }
-  int mode = attr_choice(c, "mode", CHOICES("constant", "edge", "wrap", "reflect"));
+  int mode = attr_choice(c, "mode");
   if (mode == PAD_CONSTANT) {
     fill = fill && tensor_count(fill) ? reshape(c, fill, SCALAR_SHAPE) : number(c, x, attr_float(c, "value", 0));
     return graph_pad(c->g, x, before, after, fill);
@@ -196,7 +203,7 @@ static Value lower_center_crop_pad(Call *c) {
 }
 
 /* Whether a block's place varies faster than the channel, in the deep form. */
-static bool is_channel_first(Call *c) { return attr_choice(c, "mode", CHOICES("DCR", "CRD")); }
+static bool is_channel_first(Call *c) { return attr_choice(c, "mode"); }
 
 static Value lower_depth_to_space(Call *c) {
   Value x = input_of_rank(c, 0, 4);
@@ -215,22 +222,22 @@ static Value lower_space_to_depth(Call *c) {
 }
 
 const Operator shape_operators[] = {
-    {"CenterCropPad", lower_center_crop_pad},
-    {"Concat", lower_concat},
-    {"DepthToSpace", lower_depth_to_space},
-    {"Expand", lower_expand},
-    {"Flatten", lower_flatten},
-    {"Identity", lower_identity},
-    {"Pad", lower_pad},
-    {"Reshape", lower_reshape},
-    {"Shape", lower_shape},
-    {"Size", lower_size},
-    {"Slice", lower_slice},
-    {"SpaceToDepth", lower_space_to_depth},
-    {"Split", lower_split},
-    {"Squeeze", lower_squeeze},
-    {"Tile", lower_tile},
-    {"Transpose", lower_transpose},
-    {"Unsqueeze", lower_unsqueeze},
+    {"CenterCropPad", "input_data shape; axes", lower_center_crop_pad},
+    {"Concat", "inputs*; axis", lower_concat},
+    {"DepthToSpace", "input; blocksize mode=DCR|CRD", lower_depth_to_space},
+    {"Expand", "input shape", lower_expand},
+    {"Flatten", "input; axis", lower_flatten},
+    {"Identity", "input", lower_identity},
+    {"Pad", "data pads? constant_value? axes?; mode=constant|edge|wrap|reflect paddings pads value", lower_pad},
+    {"Reshape", "data shape?; allowzero shape", lower_reshape},
+    {"Shape", "data; end start", lower_shape},
+    {"Size", "data", lower_size},
+    {"Slice", "data starts? ends? axes? steps?; axes ends starts", lower_slice},
+    {"SpaceToDepth", "input; blocksize mode=DCR|CRD", lower_space_to_depth},
+    {"Split", "input split? -> outputs*; axis num_outputs split", lower_split},
+    {"Squeeze", "data axes?; axes", lower_squeeze},
+    {"Tile", "input repeats axis?", lower_tile},
+    {"Transpose", "data; perm", lower_transpose},
+    {"Unsqueeze", "data axes?; axes", lower_unsqueeze},
     {0},
 };

@@ -8,14 +8,6 @@ typedef struct Complex {
   Value re, im; /* `im` is NULL for a real signal */
 } Complex;
 
-static Value host_table(Call *c, ingot_type type, const Shape *shape, const double *values) {
-  ingot_type stored = type == INGOT_FLOAT64 ? type : INGOT_FLOAT32;
-  int64_t count = shape_count(shape);
-  void *data = arena_alloc(c->g->arena, type_bytes(stored, count), 1);
-  for (int64_t i = 0; i < count; i++) scalar_store(stored, data, i, (Scalar){.f = values[i]});
-  return cast(c, graph_constant(c->g, stored, shape, data), type);
-}
-
 /* cos(2 pi part / whole), with exact zeros. */
 static double turn_cosine(int64_t part, int64_t whole) {
   part %= whole;
@@ -78,12 +70,14 @@ static Value transform(Call *c, Value x, int64_t length, int64_t bins, bool inve
   return reshape(c, stack(c, (Value[]){y.re, y.im}, 2, 2), &shape);
 }
 
-/* The missing half of a real signal's spectrum mirrors the given one, so it doubles those bins' real contribution. */
+/* The missing half of a real signal's spectrum mirrors the given one, so it doubles those bins' real contribution.
+ * The other bins have no imaginary part. */
 static Value invert_half_spectrum(Call *c, Value x, int64_t length) {
   int64_t bins = MIN(size_of(c, x, -2), length / 2 + 1);
   Value mirrored = is_between(c, positions(c, INGOT_INT32, bins, 0, 2), 1, (double)((length - 1) >> 1));
   x = slice(c, x, -2, 0, bins);
-  return slice(c, transform(c, where(c, mirrored, times(c, x, 2), x), length, length, true), -1, 0, 1);
+  Value alone = keep_where(c, with(c, OP_EQUAL, graph_iota(c->g, INGOT_INT32, size_of(c, x, -1)), 0), x, 0);
+  return slice(c, transform(c, where(c, mirrored, times(c, x, 2), alone), length, length, true), -1, 0, 1);
 }
 
 static Value lower_dft(Call *c) {
@@ -95,6 +89,10 @@ static Value lower_dft(Call *c) {
   Value x = move_axis(c, widen(c, given), axis, -2);
   int64_t size = size_of(c, x, -2), length = inverse && half ? 2 * (size - 1) : size;
   if (optional_input(c, 1)) length = checked_size(c, "dft_length", read_int(c, input(c, 1)), 1);
+  if (!length && (inverse || !half)) {
+    Shape shape = shape_join(c, shape_between(&x->shape, 0, rank_of(x) - 2), SHAPE(0, half ? 1 : 2));
+    return move_axis(c, filled(c, given->type, &shape, 0), -2, axis);
+  }
   Value y = inverse && half ? invert_half_spectrum(c, x, length)
                             : transform(c, x, length, half ? length / 2 + 1 : length, inverse);
   return cast(c, move_axis(c, inverse ? with(c, OP_DIV, y, (double)length) : y, -2, axis), given->type);
@@ -148,11 +146,12 @@ static Value lower_mel_weight_matrix(Call *c) {
 }
 
 const Operator signal_operators[] = {
-    {"BlackmanWindow", lower_window, BLACKMAN},
-    {"DFT", lower_dft},
-    {"HammingWindow", lower_window, HAMMING},
-    {"HannWindow", lower_window, HANN},
-    {"MelWeightMatrix", lower_mel_weight_matrix},
-    {"STFT", lower_stft},
+    {"BlackmanWindow", "size; output_datatype=TYPE periodic", lower_window, BLACKMAN},
+    {"DFT", "input dft_length? axis?; axis inverse onesided", lower_dft},
+    {"HammingWindow", "size; alpha beta output_datatype=TYPE periodic", lower_window, HAMMING},
+    {"HannWindow", "size; output_datatype=TYPE periodic", lower_window, HANN},
+    {"MelWeightMatrix", "num_mel_bins dft_length sample_rate lower_edge_hertz upper_edge_hertz; output_datatype=TYPE",
+     lower_mel_weight_matrix},
+    {"STFT", "signal frame_step window? frame_length?; onesided", lower_stft},
     {0},
 };
