@@ -16,4 +16,6 @@ void text_add(Text *text, const char *string);
 void text_format(Text *text, const char *format, ...) PRINTF_LIKE(2);
 static inline const char *text_string(const Text *text) { return text->data ? text->data : ""; }
 
+static inline bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+
 #endif

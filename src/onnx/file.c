@@ -1,5 +1,7 @@
 #include "onnx/file.h"
 
+#include "base/text.h"
+
 #include <ctype.h>
 #include <errno.h>
 
@@ -25,8 +27,6 @@ static char *real_path(Arena *arena, const char *path) {
   if (!path_resolve(path, real)) arena_check(arena, fail_to_read(path, strerror(errno)));
   return arena_string(arena, real);
 }
-
-static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
 
 /* In a Hugging Face cache, the files under models--NAME/snapshots/ are links into the blobs/ of that model or of the
  * whole cache. */

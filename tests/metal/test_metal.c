@@ -114,6 +114,37 @@ DEFINE_TEST(a_sampler_gives_the_nearest_texel_and_zero_outside) {
   ingot_kernel_release(kernel);
 }
 
+/* (1 + 2^-12)^2 rounds to 1 + 2^-11, so only a fused operation leaves anything. */
+DEFINE_TEST(precise_operations_are_never_fused) {
+  const float a = 1 + 0x1p-12f, rounded = 1 + 0x1p-11f;
+  float x[] = {a, a, a, a, a, a, -rounded, rounded, -0.0f}, wanted[] = {0, 0, 0, 0, 0, a, -rounded, rounded, -0.0f};
+  launch_on(
+      make_kernel("layout(binding = 0) buffer X { vec2 v; float a, b, c, d, minus, plus, zero; };\n"
+                  "void main() {\n"
+                  "  precise float sum = a * a + minus, difference = plus - b * b, square = c * c, signed = zero * d;\n"
+                  "  precise vec2 scaled = v * d;\n"
+                  "  v = scaled + minus, a = sum, b = difference, c = square + minus, zero = signed;\n"
+                  "}"),
+      x, sizeof x);
+  assert_memory_equal(x, wanted, sizeof x);
+}
+
+DEFINE_TEST(extended_products_keep_all_bits) {
+  uint32_t x[16] = {0xffffffff, 0x80000000, 0x12345678, 7}, y[4];
+  memcpy(y, x, sizeof y);
+  launch_on(make_kernel("layout(binding = 0) buffer X { uvec4 x, low, high; ivec2 pair; int first, second; };\n"
+                        "void main() {\n"
+                        "  ivec2 unused;\n"
+                        "  umulExtended(x, x.wzyx * 0x11111111u, high, low);\n"
+                        "  imulExtended(ivec2(x.xy), ivec2(x.zw), pair, unused);\n"
+                        "  imulExtended(int(x.y), -3, second, first);\n"
+                        "}"),
+            x, sizeof x);
+  for (int i = 0; i < 4; i++)
+    assert_true(((uint64_t)x[8 + i] << 32 | x[4 + i]) == (uint64_t)y[i] * (uint32_t)(y[3 - i] * 0x11111111u));
+  assert_memory_equal(x + 12, ((int32_t[]){-1, -4, INT32_MIN, 1}), 16);
+}
+
 /* c = 2 * (a * transpose(a) + 1), with `a` in halves at the start of the buffer, and c in floats after it. */
 static const char square_glsl[] =
     "#extension GL_EXT_shader_explicit_arithmetic_types : require\n"
@@ -160,6 +191,8 @@ int main(int argc, char **argv) {
                                      TEST(names_that_msl_reserves_are_free),
                                      TEST(atomics_reach_through_addresses),
                                      TEST(a_sampler_gives_the_nearest_texel_and_zero_outside),
+                                     TEST(precise_operations_are_never_fused),
+                                     TEST(extended_products_keep_all_bits),
                                      TEST(matrices_are_8_by_8)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

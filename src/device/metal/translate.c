@@ -9,7 +9,7 @@
 #include <string.h>
 
 /* Raise this with any change to what this file or rewrite.c produces: translations are cached. */
-enum { REVISION = 2 };
+enum { REVISION = 3 };
 
 /* Replacements in the output. */
 static const char *const mends[][2] = {
@@ -22,6 +22,8 @@ static const char *const mends[][2] = {
     /* The stubs of rewrite.c make way for fragment.metal. */
     {"void fragment_", "void replaced_"},
     {"uint fragment_", "uint replaced_"},
+    /* And these make way for precise.metal. */
+    {"[[clang::optnone]] T spvF", "T replaced_"},
 };
 _Static_assert(FIRST_GROUP_INDEX == 28, "a mend spells the index out");
 
@@ -69,6 +71,27 @@ static const char *replace_all(Arena *arena, const char *source, const char *old
   return text.data;
 }
 
+/* Each call that rewrite.c put before a loop becomes a pragma on that loop. Declarations may lie between the two. */
+static const char *add_loop_hints(Arena *arena, const char *source) {
+  Text text = {.arena = arena};
+  const char *hint = NULL;
+  for (size_t length; *source; source += length) {
+    length = strcspn(source, "\n");
+    length += source[length] == '\n';
+    const char *code = source + strspn(source, " ");
+    if (starts_with(code, "loop_unroll();") || starts_with(code, "loop_keep();")) {
+      hint = starts_with(code, "loop_unroll") ? "full" : "disable";
+      continue;
+    }
+    if (hint && (starts_with(code, "for (") || starts_with(code, "while (") || starts_with(code, "do\n"))) {
+      text_format(&text, "#pragma clang loop unroll(%s)\n", hint);
+      hint = NULL;
+    }
+    text_append(&text, source, length);
+  }
+  return text_string(&text);
+}
+
 static void translate(void *translation) {
   Translation *t = translation;
   Words spirv = metal_rewrite(&t->arena, t->program);
@@ -96,7 +119,8 @@ static void translate(void *translation) {
                  (int)strcspn(flaw, "\n"), flaw);
   }
   Text text = {.arena = &t->arena};
-  text_format(&text, "%s%s", strstr(output, "fragment_") ? fragment_metal : "", output);
+  text_format(&text, "%s%s%s", strstr(output, "fragment_") ? fragment_metal : "",
+              strstr(output, "spvF") ? precise_metal : "", add_loop_hints(&t->arena, output));
   arena_check(&t->arena, blob_allocate(t->msl, text.length + 1));
   memcpy(t->msl->data, text.data, text.length);
 }
@@ -114,5 +138,6 @@ uint64_t metal_translator_identity(void) {
   spvc_get_version(&version[1], &version[2], &version[3]);
   const char *commit = spvc_get_commit_revision_and_timestamp();
   uint64_t hash = hash_bytes(hash_bytes(0, version, sizeof version), commit, strlen(commit));
-  return hash_bytes(hash, fragment_metal, strlen(fragment_metal));
+  hash = hash_bytes(hash, fragment_metal, strlen(fragment_metal));
+  return hash_bytes(hash, precise_metal, strlen(precise_metal));
 }

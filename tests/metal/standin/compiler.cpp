@@ -81,7 +81,8 @@ static fs::path compile(const std::string &source, bool fast_math, std::string &
   std::string command =
       "'" STANDIN_ZIG "' clang -x clcpp -cl-std=clc++2021 -cl-no-stdinc -cl-single-precision-constant"
       " -cl-fp32-correctly-rounded-divide-sqrt -Xclang -cl-ext=-cl_khr_fp64,-__opencl_c_fp64"
-      " -include metal_types -march=x86-64-v3 -O1 -w -fno-color-diagnostics -fPIC -shared -nostdlib -I'" STANDIN_INCLUDE
+      " -include metal_types -march=x86-64-v3 -O1 -Xclang -ffp-contract=fast-honor-pragmas"
+      " -w -fno-color-diagnostics -fPIC -shared -nostdlib -I'" STANDIN_INCLUDE
       "'";
   if (fast_math) command += " -cl-fast-relaxed-math";
   fs::path library =
