@@ -21,16 +21,29 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Dependencies outside the system's folders, such as conda's, are found after installation too.
 option(CMAKE_INSTALL_RPATH_USE_LINK_PATH "" ON)
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
-# For all but the tests: nothing that MSVC would refuse, and no declaration of POSIX's outside the platform layer.
-set(portable_c -std=c11 -Wpedantic -Wvla)
+if(MSVC)
+  # The warnings that are off are of conversions and of negated unsigned numbers, which -Wall allows too.
+  add_compile_options(/utf-8 /W3 /wd4146 /wd4244 /wd4267 /wd4305 $<$<C_COMPILER_ID:MSVC>:/experimental:c11atomics>)
+  add_compile_definitions(_CRT_SECURE_NO_WARNINGS)
+  add_link_options(/INCREMENTAL:NO) # ingot.exe and ingot.dll would share its file
+else()
+  add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+  # For all but the tests: nothing that MSVC would refuse, and no declaration of POSIX's outside the platform layer.
+  set(portable_c -std=c11 -Wpedantic -Wvla)
+endif()
+if(WIN32)
+  # A program finds a DLL in its own folder.
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  # A program's first thread gets the stack that the library's own threads have.
+  add_link_options($<IF:$<BOOL:${MSVC}>,/STACK:8388608,LINKER:--stack=8388608>)
+endif()
 if(INGOT_SANITIZE)
   add_compile_options(-fsanitize=${INGOT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${INGOT_SANITIZE})
   # A sanitiser calls dlopen itself, and so sees the program's RPATH but no RUNPATH.
   add_link_options($<$<PLATFORM_ID:Linux>:LINKER:--disable-new-dtags>)
 elseif(INGOT_WERROR) # Under a sanitiser, GCC warns of faults that are not there.
-  add_compile_options(-Werror)
+  add_compile_options($<IF:$<BOOL:${MSVC}>,/WX,-Werror>)
 endif()
 
 find_package(PkgConfig REQUIRED)

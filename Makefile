@@ -21,7 +21,8 @@ ctest = INGOT_CACHE_DIR="$(abspath $1)/kernel-cache" ctest --test-dir $1 --outpu
 .PHONY: all demo install wheel test test-sanitized test-threads test-integration test-packaging fuzz lint format clean
 .PHONY: test-models bench
 .PHONY: metal-build test-metal cross-macos lint-metal
-.PRECIOUS: .deps/%.python
+.PHONY: test-windows test-arm64
+.PRECIOUS: .deps/%.python .deps/%.cross
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -38,6 +39,10 @@ all: .deps/native.done
 
 .deps/%.python: pyproject.toml .deps/native.done
 	scripts/setup.sh python $*
+	touch $@
+
+.deps/%.cross: scripts/cross-setup.sh | .deps/test.python
+	scripts/cross-setup.sh $* $(JOBS)
 	touch $@
 
 $(BUILD)/demo/resnet50.onnx: scripts/resnet.py | .deps/demo.python
@@ -94,6 +99,12 @@ test-metal: metal-build
 
 cross-macos: metal-build
 	scripts/cross-macos.sh $(BUILD)/metal $(JOBS)
+
+# Other systems, from x86-64 Debian; see docs/platforms.md.
+test-windows test-arm64: test-%: .deps/%.cross
+	$(call build,$(BUILD)/$*,--toolchain cmake/toolchains/$*.cmake)
+	INGOT_CACHE_DIR=$(INGOT_BUILD)/$*/kernel-cache scripts/cross-run.sh $* ctest --test-dir $(BUILD)/$* --output-on-failure
+	INGOT_BUILD=$(BUILD)/$* scripts/cross-run.sh $* pytest -m cross tests/cross
 
 # Needs clang with libFuzzer.
 fuzz: all .deps/test.python

@@ -39,13 +39,14 @@ void note(const char *format, ...) {
   disarm(message, true);
   clear_progress();
   fprintf(stderr, "ingot: %s\n", message);
+  fflush(stderr); /* Windows buffers it for a pipe. */
 }
 
 /* With the device still open, a driver's exit handlers could race its own threads, so none of them runs. */
 void quit(int status) {
   if (partial_path) file_remove(partial_path);
   fflush(stdout);
-  _Exit(status);
+  process_end(status);
 }
 
 void must(ingot_status status) {

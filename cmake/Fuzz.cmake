@@ -21,6 +21,7 @@ function(ingot_add_fuzzer name)
     add_test(NAME ${target} COMMAND ${target} -seed=1 -max_total_time=${INGOT_FUZZ_SECONDS} ${dictionary} ${target}.corpus)
   else()
     add_library(${target} OBJECT ${ARGN})
+    set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL "$<PLATFORM_ID:Windows>") # They use POSIX.
   endif()
   target_link_libraries(${target} PRIVATE ingot_objects)
 endfunction()

@@ -1,4 +1,5 @@
-# The library: ingot_objects (every internal symbol, for white-box tests), ingot (shared) and ingot_static.
+# The library: ingot_objects (every internal symbol, for white-box tests), ingot (shared) and, but on Windows,
+# ingot_static.
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
@@ -38,7 +39,8 @@ foreach(schema IN LISTS schemas)
   cmake_path(GET schema STEM name)
   add_custom_command(
     OUTPUT ${generated}/${name}.pb-c.c ${generated}/${name}.pb-c.h
-    COMMAND ${PROTOC} --plugin=${PROTOC_GEN_C} --c_out=${generated} -I${PROJECT_SOURCE_DIR}/src/onnx ${schema}
+    COMMAND ${PROTOC} --plugin=protoc-gen-c=${PROTOC_GEN_C} --c_out=${generated}
+            -I${PROJECT_SOURCE_DIR}/src/onnx ${schema}
     DEPENDS ${schema}
     VERBATIM)
   list(APPEND sources ${generated}/${name}.pb-c.c)
@@ -48,6 +50,7 @@ endforeach()
 find_package(Threads REQUIRED)
 if(WIN32)
   file(GLOB platform_sources CONFIGURE_DEPENDS src/base/platform/paths.c src/base/platform/windows_*.c)
+  set(system_libraries shell32)
 else()
   file(GLOB platform_sources CONFIGURE_DEPENDS src/base/platform/paths.c src/base/platform/posix_*.c)
   set(system_libraries Threads::Threads m ${CMAKE_DL_LIBS})
@@ -85,6 +88,7 @@ target_include_directories(ingot_objects PUBLIC include src)
 target_include_directories(ingot_objects SYSTEM PUBLIC ${generated} ${VULKAN_HEADERS} ${SPIRV_CROSS_HEADERS})
 target_compile_definitions(ingot_objects PUBLIC $<$<NOT:$<BOOL:${INGOT_COMPILER}>>:INGOT_NO_COMPILER>
                                                $<$<BOOL:${INGOT_METAL}>:INGOT_METAL>)
+target_compile_definitions(ingot_objects PRIVATE INGOT_EXPORTS)
 target_compile_options(ingot_objects PRIVATE ${portable_c})
 target_link_libraries(ingot_objects PUBLIC ${dependencies})
 include(${CMAKE_CURRENT_LIST_DIR}/IngotShader.cmake)
@@ -94,6 +98,13 @@ add_library(ingot SHARED $<TARGET_OBJECTS:ingot_objects>)
 target_link_libraries(ingot PRIVATE ${dependencies})
 set_target_properties(ingot PROPERTIES VERSION ${PROJECT_VERSION}
                                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_include_directories(ingot INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+add_library(ingot::ingot ALIAS ingot)
+if(WIN32)
+  set_target_properties(ingot PROPERTIES PREFIX "")
+  return() # No tool there hides the internal symbols of an archive.
+endif()
+
 # Hidden visibility does not reach dependencies that are linked statically.
 if(APPLE)
   target_link_options(ingot PRIVATE "LINKER:-exported_symbol,_ingot_*")
@@ -114,8 +125,5 @@ add_custom_command(
 add_library(ingot_static STATIC ingot.o)
 target_link_libraries(ingot_static INTERFACE "$<BUILD_INTERFACE:${dependencies}>")
 set_target_properties(ingot_static PROPERTIES OUTPUT_NAME ingot LINKER_LANGUAGE C)
-
-foreach(target ingot ingot_static)
-  target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  add_library(ingot::${target} ALIAS ${target})
-endforeach()
+target_include_directories(ingot_static INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+add_library(ingot::ingot_static ALIAS ingot_static)

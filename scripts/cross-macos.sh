@@ -19,7 +19,7 @@ done
 cc=(zig cc -target aarch64-macos.13.0)
 flags=(-std=gnu11 -O1 -g0 -Wall -Wextra -Wshadow -Wno-missing-field-initializers -Werror -fvisibility=hidden -DINGOT_METAL
   -Iinclude -Isrc -I"$build/ingot_objects_shaders" -isystem "$build/generated" -isystem "$out/include")
-find src cli "$build/generated" -name '*.c' | while read -r source; do
+find src cli "$build/generated" -name '*.c' -not -name 'windows_*' | while read -r source; do
   name=${source#"$build/"}
   printf '%s\0' "$source" -o "$out/objects/${name//\//-}.o"
 done | xargs -0 -n 3 -P "$2" "${cc[@]}" "${flags[@]}" -c
@@ -28,7 +28,7 @@ find "$build/CMakeFiles/ingot_objects.dir" "$build/cli" -name '*.o' -exec nm --u
   grep -E '^(glslang_|spvc_|protobuf_c_|XXH|png_|jpeg_)' | sort -u | sed 's/.*/void &(void) {}/' >"$out/dependencies.c"
 "${cc[@]}" -shared "$out/dependencies.c" -o "$out/libdependencies.dylib"
 "${cc[@]}" -shared "$out"/objects/{src,generated}-*.o "$out/libdependencies.dylib" -o "$out/libingot.dylib"
-"${cc[@]}" "$out"/objects/cli-*.o "$out"/lib{ingot,dependencies}.dylib -o "$out/ingot"
+"${cc[@]}" "$out"/objects/{cli,src-base-platform}-*.o "$out"/lib{ingot,dependencies}.dylib -o "$out/ingot"
 
 # The magic number of a 64-bit Mach-O file, and the code of arm64.
 [[ $(od -An -N8 -tx4 "$out/libingot.dylib") == " feedfacf 0100000c" ]]

@@ -9,6 +9,7 @@
 # Native packages go to .deps/native from conda-forge, or else come from the system's package manager.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+. scripts/debian.sh
 native=$PWD/.deps/native
 venv=$PWD/.deps/venv
 
@@ -33,14 +34,6 @@ from_apt() {
     libprotobuf-c-dev protobuf-c-compiler protobuf-compiler libxxhash-dev libpng-dev libjpeg-dev)
   [[ $level == native ]] && packages+=(python3-dev python3-venv libcmocka-dev mesa-vulkan-drivers vulkan-validationlayers)
   apt_install "${packages[@]}"
-}
-
-apt_install() {
-  dpkg --status "$@" &>/dev/null && return
-  local as_root=(env)
-  ((EUID == 0)) || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
 }
 
 from_brew() {

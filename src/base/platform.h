@@ -157,6 +157,7 @@ const char *shared_library_error(void);
 
 /* For a command's main: gives its arguments in UTF-8, and prepares the standard streams. */
 char **process_start(int *argc, char **argv);
+_Noreturn void process_end(int status); /* runs no exit handler */
 uint32_t process_id(void);
 
 /* Such as "Linux 6.1.0 x86_64". */

@@ -31,14 +31,18 @@ ingot_add_shader(test_device tunable.comp DEFINES OFFSET=100)
 add_device_test(api test_device ${checked})
 add_device_test(api_staged test_device ${checked} INGOT_DISABLE=unified_memory,limits)
 
-foreach(name cache quirks memory)
+set(white_box quirks memory)
+if(UNIX)
+  list(APPEND white_box cache) # It forks, and uses modes and limits of POSIX's.
+endif()
+foreach(name IN LISTS white_box)
   add_executable(test_${name} test_${name}.c support.c sample_model.c)
   target_link_libraries(test_${name} ingot_objects PkgConfig::CMOCKA)
   add_device_test(${name} test_${name})
 endforeach()
 
-# Apple's linker cannot wrap symbols.
-if(NOT APPLE)
+# Apple's linker cannot wrap symbols, and Windows has no dlsym.
+if(UNIX AND NOT APPLE)
   add_executable(test_faults test_faults.c faults.c support.c sample_model.c)
   target_link_libraries(test_faults ingot_objects PkgConfig::CMOCKA)
   target_link_options(test_faults PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free,--wrap=dlsym)

@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { THREADS = 8 };
@@ -82,8 +83,8 @@ static void run_workers(ingot_device *used, ingot_model *shared) {
 }
 
 DEFINE_TEST(threads_load_run_and_release_models_from_a_cold_start) {
-  char folder[] = "cold-XXXXXX";
-  assert_non_null(mkdtemp(folder));
+  char folder[32];
+  snprintf(folder, sizeof folder, "cold-%d-%lld", (int)getpid(), (long long)time(NULL));
   ingot_device *cold;
   OK(ingot_device_open(&(ingot_device_options){.cache_dir = folder}, &cold));
   run_workers(cold, NULL);

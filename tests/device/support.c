@@ -4,6 +4,7 @@
 #include <ftw.h>
 #include <math.h>
 #include <stdio.h>
+#include <unistd.h>
 
 ingot_device *device;
 ingot_stream *stream;
@@ -106,8 +107,8 @@ void expect_words(ingot_stream *reader, ingot_buffer *buffer, uint32_t scale, ui
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-  (void)status, (void)kind, (void)place;
-  return remove(path);
+  (void)status, (void)place;
+  return kind == FTW_DP ? rmdir(path) : remove(path);
 }
 
 void remove_folder(const char *path) { assert_int_equal(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0); }

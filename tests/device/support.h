@@ -11,6 +11,10 @@
 
 #include <cmocka.h>
 
+#ifdef _WIN32
+#define setenv(name, value, overwrite) _putenv_s(name, value)
+#endif
+
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
 #define OK(call) expect_status(call, INGOT_OK, "", __FILE__, __LINE__)

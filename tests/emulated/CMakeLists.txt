@@ -1,6 +1,6 @@
 # A copy of the library whose matrix units are emulated in GLSL, for subgroups of 16, at which lavapipe's own crash.
 # Put this folder in LD_LIBRARY_PATH to use it.
-if(APPLE)
+if(APPLE OR WIN32)
   return()
 endif()
 add_custom_command(

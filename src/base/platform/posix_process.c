@@ -82,6 +82,8 @@ char **process_start(int *argc, char **argv) {
   return argv;
 }
 
+void process_end(int status) { _Exit(status); }
+
 uint32_t process_id(void) { return (uint32_t)getpid(); }
 
 void system_describe(char *text, size_t size) {

@@ -1,0 +1,11 @@
+# What the toolchains share. `dependencies_root` is the folder that scripts/cross-setup.sh fills.
+set(CMAKE_FIND_ROOT_PATH ${dependencies_root}/prefix ${dependencies_root}/python)
+set(Python_ROOT_DIR ${dependencies_root}/python)
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
+set(ENV{PKG_CONFIG_LIBDIR} ${dependencies_root}/prefix/lib/pkgconfig)
+set(ENV{PKG_CONFIG_PATH} "")
+set(PKG_CONFIG_USE_CMAKE_PREFIX_PATH OFF)
+set(PKG_CONFIG_ARGN --static)

@@ -1,0 +1,5 @@
+add_executable(test_platform test_platform.c ../device/support.c)
+target_include_directories(test_platform PRIVATE ../device)
+target_link_libraries(test_platform ingot_objects PkgConfig::CMOCKA)
+add_test(NAME platform COMMAND test_platform)
+set_tests_properties(platform PROPERTIES ENVIRONMENT "INGOT_TEXT=café 模型" TIMEOUT 60)
