@@ -64,8 +64,9 @@ typedef struct ingot_architecture {
   uint32_t unit_registers, unit_threads;
   uint32_t least_threads; /* that a unit needs resident to hide latency; zero if one workgroup will do */
   uint32_t unit_shared_bytes;
-  uint32_t cache_bytes; /* that a unit gets from the last cache in a cycle */
-  ingot_rates cycle;    /* of one unit */
+  uint32_t cache_bytes;   /* that a unit gets from the last cache in a cycle */
+  ingot_rates cycle;      /* of one unit */
+  uint32_t operand_lanes; /* that hold a matrix operand between them, if the others hold copies; else zero */
 } ingot_architecture;
 
 typedef struct ingot_device_info {

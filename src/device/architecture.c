@@ -17,6 +17,7 @@ static bool is_hopper(const Adapter *a) { return a->product >> 8 == 0x23; }
 static bool is_gb100(const Adapter *a) { return a->product >> 8 == 0x29 || a->product >> 8 == 0x31; }
 static bool is_before_ampere(const Adapter *a) { return a->product < 0x2200; }
 static bool is_gcn(const Adapter *a) { return a->info.least_subgroup_size == 64; }
+static bool is_rdna4(const Adapter *a) { return a->product >> 8 == 0x75; }
 static bool has_subgroups_of_8(const Adapter *a) { return a->info.least_subgroup_size == 8; }
 
 /* A subgroup size or shared memory of zero stands for the device's own. */
@@ -29,7 +30,7 @@ static const struct Row {
 } rows[] = {
   /*                                           registers:           of a unit:                  in a cycle:
    *                                 subgroup, thread, subgroup,    registers, threads,         cache, fp32, fp16,
-   *                                           reserve              least threads, shared       matrix, memory; barrier */
+   *                                           reserve              least threads, shared       matrix, memory; barrier; operand lanes */
   /* Tests give it a GPU's schedules. */
   {0,        is_software,        {"software",   HOPPER}},
   {NVIDIA,   is_hopper,          {"Hopper",     HOPPER}},
@@ -40,7 +41,8 @@ static const struct Row {
   {NVIDIA,   is_geforce,         {"GeForce",    0,  255, 0,    0,   65536,  1536, 0,   0,         24, {256, 256, 512,  4,  4850}}},
   {NVIDIA,   NULL,               {"RTX",        0,  255, 0,    0,   65536,  1536, 0,   0,         24, {256, 256, 1024, 4,  4850}}},
   {AMD,      is_gcn,             {"GCN",        64, 256, 0,    0,   65536,  2560, 512, 64 * KIB,  20, {128, 128, 0,    5,  4000}}},
-  {AMD,      NULL,               {"RDNA",       32, 256, 0,    0,   65536,  1024, 128, 64 * KIB,  24, {128, 256, 512,  4,  4000}}},
+  {AMD,      is_rdna4,           {"RDNA4",      32, 256, 0,    0,   98304,  1024, 128, 64 * KIB,  24, {128, 256, 1024, 4,  4000}}},
+  {AMD,      NULL,               {"RDNA",       32, 256, 0,    0,   65536,  1024, 128, 64 * KIB,  24, {128, 256, 512,  4,  4000}, 16}},
   {INTEL,    has_subgroups_of_8, {"Xe",         16, 128, 1024, 48,  114688, 1792, 0,   64 * KIB,  32, {256, 512, 0,    8,  6000}}},
   {INTEL,    NULL,               {"Xe2",        16, 128, 2048, 48,  131072, 1024, 0,   128 * KIB, 32, {256, 512, 2048, 8,  6000}}},
   {APPLE,    NULL,               {"Apple",      0,  128, 0,    0,   53248,  1024, 0,   60 * KIB,  16, {256, 256, 256,  8,  4000}}},

@@ -66,6 +66,12 @@ ingot_status kernels_create(ingot_device *device, const ingot_kernel_desc *descs
  * comes with its kernel, bindings and constants set; `constant_bytes` is cut to what the kernel takes. */
 ingot_status command_prepare(Command *command, const uint64_t threads[3]);
 
+/* The outcome of a check of known answers. The disk cache keeps it for as long as the driver stays the same. A build
+ * without the compiler cannot make a check, and takes one that it has no record of as passed. */
+typedef enum Verdict { VERDICT_NONE, VERDICT_PASSED, VERDICT_FAILED } Verdict;
+Verdict verdict_recall(ingot_device *device, uint64_t subject);
+void verdict_remember(ingot_device *device, uint64_t subject, Verdict verdict);
+
 /* Add an owner, who calls the handle's release function. */
 ingot_device *device_retain(ingot_device *device);
 ingot_buffer *buffer_retain(ingot_buffer *buffer);

@@ -1,4 +1,5 @@
 /* The first use of a driver tries each optional fast path on a known answer, and switches off those that fail. */
+#include "base/table.h"
 #include "base/workers.h"
 #include "device/compiler.h"
 #include "device/internal.h"
@@ -14,7 +15,7 @@ typedef struct Probe {
   ingot_feature feature;
   uint32_t threads;
   char defines[192];
-  Key key;
+  uint64_t subject;
   ingot_kernel *kernel; /* NULL if the driver could not compile it */
 } Probe;
 
@@ -24,6 +25,17 @@ typedef struct Probes {
   size_t count;
   uint32_t failed; /* features */
 } Probes;
+
+Verdict verdict_recall(ingot_device *device, uint64_t subject) {
+  Blob known = cache_load(&device->cache, (Key){device->adapter.identity, subject});
+  Verdict verdict = known.size ? (Verdict) * (char *)known.data : compiler_present ? VERDICT_NONE : VERDICT_PASSED;
+  free(known.data);
+  return verdict;
+}
+
+void verdict_remember(ingot_device *device, uint64_t subject, Verdict verdict) {
+  cache_store(&device->cache, (Key){device->adapter.identity, subject}, (Blob){&(char){(char)verdict}, 1});
+}
 
 /* Notes a verdict that is in the cache, and otherwise lists the probe to be run. */
 static void add(Probes *probes, ingot_feature feature, const ingot_matrix_shape *shape) {
@@ -37,12 +49,10 @@ static void add(Probes *probes, ingot_feature feature, const ingot_matrix_shape 
     snprintf(probe.defines + length, sizeof probe.defines - (size_t)length,
              "#define ELEMENT %s_t\n#define M %u\n#define N %u\n#define K %u", ingot_type_name(shape->input), shape->m,
              shape->n, shape->k);
-  probe.key = key_extend((Key){adapter->identity}, probe_glsl, strlen(probe_glsl));
-  probe.key = key_extend(probe.key, probe.defines, sizeof probe.defines);
-  Blob failed = cache_load(&probes->device->cache, probe.key);
-  if (failed.size && *(char *)failed.data) probes->failed |= feature;
-  if (!failed.size && compiler_present) probes->at[probes->count++] = probe;
-  free(failed.data);
+  probe.subject = hash_bytes(hash_bytes(0, probe_glsl, strlen(probe_glsl)), probe.defines, sizeof probe.defines);
+  Verdict verdict = verdict_recall(probes->device, probe.subject);
+  if (verdict == VERDICT_FAILED) probes->failed |= feature;
+  if (verdict == VERDICT_NONE) probes->at[probes->count++] = probe;
 }
 
 static ingot_status compile(void *context, size_t index) {
@@ -79,7 +89,7 @@ static ingot_status run(Probes *probes, const Probe *probe) {
   bool failed = status;
   for (uint32_t i = 0; i < probe->threads; i++) failed |= words[i] != THREE;
   if (!status || status == INGOT_ERROR_DEVICE_LOST)
-    cache_store(&device->cache, probe->key, (Blob){&failed, sizeof failed});
+    verdict_remember(device, probe->subject, failed ? VERDICT_FAILED : VERDICT_PASSED);
   if (failed) probes->failed |= probe->feature;
   return status;
 }

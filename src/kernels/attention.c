@@ -8,24 +8,33 @@
 /* Every block of keys divides the least span. */
 enum { LEAST_SPAN = 256, MOST_PARTS = 32 };
 enum { LEAST_MATRIX_WORK = 1 << 15 };
+enum { MOST_CHOICES = 16, REGISTERS_PER_ROW = 10 };
 enum { FEW_QUERIES = 4, MAX_HELD = 352 /* values for each query in a team's registers */ };
 
 typedef struct Layout {
   bool matrix, planes, direct;
+  uint32_t subgroup_size;
   int threads, rows, block, teams_n;
   int64_t tile_m, k_width, v_width, scratch_start;
 } Layout;
+
+/* The layouts for an attention, from the quickest to the smallest. */
+typedef struct Choices {
+  Layout at[MOST_CHOICES];
+  int count;
+} Choices;
 
 /* Fills in what follows from the numbers of teams, and says whether that fits the device. */
 static bool fit_matrix(const Target *target, Layout *l, int teams_m) {
   ingot_matrix_shape f = target->fragment;
   int64_t teams = (int64_t)teams_m * l->teams_n, planes = 1 + l->planes, k_pitch = planes * l->k_width / 8 + 1;
-  l->threads = (int)(teams * target->device->subgroup_size);
+  l->threads = (int)(teams * target->subgroup_size);
   l->tile_m = (int64_t)teams_m * l->rows * f.m;
   l->scratch_start = MAX(MAX(l->tile_m * k_pitch, l->block * (k_pitch + planes * l->v_width / 8 + 1)),
                          teams * f.m * (l->v_width / 4 + 1));
+  int64_t shared = (l->scratch_start + teams * f.m * (f.n / 4 + 1)) * 16 + WATCH_SHARED_BYTES;
   return l->threads <= (int)target->device->max_threads && l->block >= l->teams_n * (int)f.n &&
-         (l->scratch_start + teams * f.m * (f.n / 4 + 1)) * 16 + WATCH_SHARED_BYTES <= target->device->max_shared_bytes;
+         shared <= target->device->max_shared_bytes && kernel_fills_unit(target->device, l->threads, shared);
 }
 
 static int64_t part_count(const Attention *a) { return a->span ? ceil_div(a->n, a->span) : 1; }
@@ -40,7 +49,7 @@ int64_t attention_span(const Node *node, const Target *target) {
 }
 
 /* By rising work for each compute unit, and then what wide heads fall back on. */
-enum { ONE_TEAM, TWO_TEAMS, FOUR_TEAMS, MANY_ROWS, MANY_KEYS, MANY_OF_BOTH, SMALL, SMALLEST, NO_OPTION };
+enum { ONE_TEAM, TWO_TEAMS, FOUR_TEAMS, MANY_ROWS, MANY_KEYS, MANY_OF_BOTH, SMALL, SMALLEST, LEAN, NO_OPTION };
 
 static const struct Option {
   int rows, teams_m, teams_n, keys; /* rows and keys are in fragments */
@@ -48,10 +57,13 @@ static const struct Option {
 } options[] = {[ONE_TEAM] = {1, 1, 4, 8, TWO_TEAMS},   [TWO_TEAMS] = {1, 2, 2, 8, MANY_ROWS},
                [FOUR_TEAMS] = {1, 4, 2, 8, MANY_ROWS}, [MANY_ROWS] = {1, 4, 1, 4, SMALL},
                [MANY_KEYS] = {1, 8, 1, 8, MANY_ROWS},  [MANY_OF_BOTH] = {2, 4, 1, 2, MANY_ROWS},
-               [SMALL] = {1, 2, 1, 2, SMALLEST},       [SMALLEST] = {1, 1, 1, 1, NO_OPTION}};
+               [SMALL] = {1, 2, 1, 2, SMALLEST},       [SMALLEST] = {1, 1, 1, 1, NO_OPTION},
+               [LEAN] = {1, 8, 1, 1, NO_OPTION}};
 
 static int first_option(const Attention *a, bool planes, const Target *target) {
-  if (target->pick) return abs(target->pick % NO_OPTION);
+  /* Many teams that share few keys each have little to load ahead. */
+  if (kernel_is_cramped(target)) return LEAN;
+  if (target->pick) return abs(target->pick % LEAN);
   int64_t fragments = part_count(a) * a->batch * ceil_div(a->m, target->fragment.m);
   double work = (double)fragments / target->device->compute_units;
   if (target->generic) return work <= 2 ? TWO_TEAMS : MANY_ROWS;
@@ -59,7 +71,7 @@ static int first_option(const Attention *a, bool planes, const Target *target) {
   return a->n < 512 ? MANY_ROWS : work < 32 || planes ? MANY_KEYS : MANY_OF_BOTH;
 }
 
-static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) {
+static void list_matrix(const Emitter *e, const Attention *a, Choices *choices) {
   const Target *target = e->target;
   ingot_matrix_shape f = target->fragment;
   bool half = true;
@@ -68,9 +80,9 @@ static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) 
     half &= type == INGOT_FLOAT16 ? !e->g->state->wide : type == INGOT_FLOAT32 && e->g->state->fp16;
   }
   /* So little work is done in one wait either way, and plain kernels do not round the weights. */
-  if (!target->pick && !target->generic && a->batch * a->m * a->n * a->d < LEAST_MATRIX_WORK) return false;
+  if (!target->pick && !target->generic && a->batch * a->m * a->n * a->d < LEAST_MATRIX_WORK) return;
   bool planes = !half && target->planes && a->v >= 8;
-  if (!(half || planes) || !f.m || f.n != f.k || a->m == 1 || target->scalar) return false;
+  if (!(half || planes) || !f.m || f.n != f.k || a->m == 1 || target->scalar || target->plain_attention) return;
   for (int i = first_option(a, planes, target); i != NO_OPTION; i = options[i].fallback) {
     const struct Option *o = &options[i];
     int least = i < SMALL ? 2 : 1;
@@ -81,11 +93,13 @@ static bool choose_matrix(const Emitter *e, const Attention *a, Layout *layout) 
       l.v_width = round_up(a->v, f.n);
       int64_t held = l.rows * ((1 + planes) * l.k_width / 2 + (1 + planes) * l.v_width + 2 * l.block / l.teams_n);
       if ((held > MAX_HELD && i != SMALLEST) || !fit_matrix(target, &l, o->teams_m)) continue;
-      *layout = l;
-      return true;
+      /* Few registers make matrix units a close call, so they must be well used and leave half of them free. */
+      int64_t all = (int64_t)target->device->architecture.thread_registers * target->subgroup_size;
+      if (i == LEAN && (2 * held * f.m > all || 2 * a->m < l.tile_m)) continue;
+      choices->at[choices->count++] = l;
+      break;
     }
   }
-  return false;
 }
 
 /* Whether the score is the product times constants. */
@@ -97,15 +111,15 @@ static bool is_linear(const Node *node) {
   return node->op == OP_COPY || (node->op == OP_CAST && node->type == INGOT_FLOAT32);
 }
 
-static Layout choose_layout(const Emitter *e, const Attention *a) {
+static void list_plain(const Emitter *e, const Attention *a, Choices *choices) {
   Layout l = {.k_width = round_up(a->d, 4), .v_width = round_up(a->v, 4)};
-  if (choose_matrix(e, a, &l)) return l;
   const ingot_device_info *device = e->target->device;
   if (e->target->scalar) {
     l.direct = true;
     l.rows = l.block = 1;
     l.tile_m = l.threads = (int)device->subgroup_size;
-    return l;
+    choices->at[choices->count++] = l;
+    return;
   }
   bool generic = e->target->generic;
   l.rows = a->m == 1 ? 1 : !generic && a->m <= FEW_QUERIES ? FEW_QUERIES : 8;
@@ -114,8 +128,22 @@ static Layout choose_layout(const Emitter *e, const Attention *a) {
     l.rows = 16;
   l.threads = (int)MIN(a->m == 1 ? 256 : !generic && a->n <= 64 ? 64 : 128, device->max_threads);
   l.block = l.threads;
-  l.tile_m = l.rows;
-  return l;
+  for (; l.rows; l.rows /= 2) {
+    l.tile_m = l.rows;
+    l.subgroup_size = kernel_subgroup_size(e->target, REGISTERS_PER_ROW * MAX(l.rows, FEW_QUERIES), l.threads);
+    uint32_t size = l.subgroup_size ? l.subgroup_size : device->subgroup_size;
+    if (l.rows == 1 || REGISTERS_PER_ROW * l.rows <= kernel_registers(device, size, l.threads))
+      choices->at[choices->count++] = l;
+  }
+}
+
+static Layout choose_layout(Emitter *e, const Attention *a) {
+  Choices choices = {0};
+  list_matrix(e, a, &choices);
+  list_plain(e, a, &choices);
+  e->kernel->has_next = e->target->setback + 1 < choices.count;
+  e->kernel->subgroup_size = choices.at[e->target->setback].subgroup_size;
+  return choices.at[e->target->setback];
 }
 
 /* Rows are axes [batch_rank, last) of x. */
@@ -179,6 +207,16 @@ static void generate_store(Emitter *e, Node *node, int vector) {
   emit_close(e);
 }
 
+/* Whether the device has an accumulator of fp16 in the shape of the fragments. */
+static bool has_half_sums(const Target *target) {
+  const ingot_device_info *device = target->device;
+  bool found = false;
+  for (const ingot_matrix_shape *at = device->matrix_shapes; at < device->matrix_shapes + device->matrix_shape_count;
+       at++)
+    found |= at->accumulator == INGOT_FLOAT16 && at->m == target->fragment.m && at->n == target->fragment.n;
+  return found;
+}
+
 void generate_attention(Emitter *e) {
   Node *node = e->group->anchor;
   const Attention *a = &node->u.attention;
@@ -195,6 +233,7 @@ void generate_attention(Emitter *e) {
                    (long long)a->batch, (long long)a->m, (long long)a->n, (long long)a->d, (long long)l.tile_m, l.block,
                    l.threads, l.teams_n, (int)part_count(a));
   if (l.matrix) emit_fragments(e, l.planes);
+  emit_define(e, "HALF_SUMS", has_half_sums(e->target));
   emit_define(e, "ROWS", l.rows);
   emit_define(e, "BLOCK", l.block);
   emit_define(e, "TEAMS_N", l.teams_n);

@@ -84,8 +84,17 @@ Left as_operand(Sum x) {
   return Left(Halves(x));
 #else
   Left operand;
+#if HALF_SUMS
   subgroup_sync();
   coopMatStore(Halves(x), cells, scratch, PITCH, BY_ROWS);
+#else
+  to_scratch(x);
+  EACH_ROW UNROLL for (int i = 0; i < FN / 8; i++) {
+    int row = scratch + line * PITCH;
+    vec4 a = uintBitsToFloat(cells[row + 2 * i]), b = uintBitsToFloat(cells[row + 2 * i + 1]);
+    cells[row + i] = uvec4(pack_halves(a.x, a.y), pack_halves(a.z, a.w), pack_halves(b.x, b.y), pack_halves(b.z, b.w));
+  }
+#endif
   subgroup_sync();
   coopMatLoad(operand, cells, scratch, PITCH, BY_ROWS);
   return operand;

@@ -4,14 +4,14 @@
 
 Target kernel_target(const ingot_device_info *device, const GraphState *state) {
   Target target = {.device = device, .generic = state->generic, .scalar = state->scalar, .pick = state->pick};
-  target.subgroup_size = device->subgroup_size;
+  target.subgroup_size = device->architecture.subgroup_size;
   bool usable = device->features & INGOT_FEATURE_MATRIX && !state->plain;
   for (uint32_t i = 0; usable && i < device->matrix_shape_count; i++) {
     ingot_matrix_shape shape = device->matrix_shapes[i];
     const ingot_matrix_shape *best = &target.fragment;
     bool fits = shape.input == INGOT_FLOAT16 && shape.accumulator == INGOT_FLOAT32 && shape.m <= 16 && shape.n <= 16 &&
                 shape.k <= 16 && shape.m % 8 + shape.n % 8 + shape.k % 8 == 0 &&
-                shape.n * shape.k % (2 * device->subgroup_size) == 0;
+                shape.n * shape.k % (2 * target.subgroup_size) == 0;
     if (fits && shape.m * shape.n * shape.k > best->m * best->n * best->k) target.fragment = shape;
   }
   target.planes = device->features & INGOT_FEATURE_MATRIX_FLOAT32 && !state->plain_fp32;
@@ -25,8 +25,20 @@ double kernel_registers(const ingot_device_info *device, uint32_t subgroup_size,
   return most - unit->reserved_registers;
 }
 
+bool kernel_is_cramped(const Target *target) {
+  return kernel_registers(target->device, target->subgroup_size, 1) < 128;
+}
+
 bool kernel_gains_by_narrowing(const ingot_device_info *device, uint32_t subgroup_size) {
   return subgroup_size > device->least_subgroup_size && device->architecture.subgroup_registers;
+}
+
+uint32_t kernel_subgroup_size(const Target *target, double registers, int threads) {
+  const ingot_device_info *device = target->device;
+  uint32_t size = target->subgroup_size;
+  while (registers > kernel_registers(device, size, threads) && kernel_gains_by_narrowing(device, size)) size /= 2;
+  bool choice = device->least_subgroup_size < device->most_subgroup_size && device->features & INGOT_FEATURE_SHUFFLES;
+  return choice && (uint32_t)threads % size == 0 ? size : 0;
 }
 
 bool kernel_fills_unit(const ingot_device_info *device, int threads, int64_t shared_bytes) {
@@ -127,7 +139,7 @@ Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const
   emit_define(&e, "PUSH_WORDS", (int64_t)(kernel.words.count > pushed ? pushed + 2 : kernel.words.count));
   emit_define(&e, "SITES", (int64_t)MIN(e.watched.count, WATCH_SITES));
   emit_define(&e, "MATRIX", kernel.matrix_units);
-  emit_define(&e, "SUBGROUP", kernel.full_subgroups ? target->device->subgroup_size : 1);
+  emit_define(&e, "SUBGROUP", MAX(kernel.subgroup_size, 1));
   return kernel;
 }
 

@@ -32,6 +32,8 @@ typedef struct Target {
   bool planes;                 /* fp32 products may use the matrix units */
   bool scalar;                 /* this and the next are the graph's */
   int pick;
+  bool plain_products, plain_attention; /* their templates failed a check on the matrix units */
+  int setback;                          /* schedules to pass over, since the driver found them too large */
 } Target;
 
 Target kernel_target(const ingot_device_info *device, const GraphState *state);
@@ -39,8 +41,14 @@ Target kernel_target(const ingot_device_info *device, const GraphState *state);
 /* The registers that a thread can count on, in a workgroup of `threads`. */
 double kernel_registers(const ingot_device_info *device, uint32_t subgroup_size, int threads);
 
+/* Whether threads have too few of them to load far ahead. */
+bool kernel_is_cramped(const Target *target);
+
 /* Whether the threads of half as wide a subgroup would have more of them. */
 bool kernel_gains_by_narrowing(const ingot_device_info *device, uint32_t subgroup_size);
+
+/* The size for a kernel whose threads need `registers` and can do with any size, or zero if there is no choice. */
+uint32_t kernel_subgroup_size(const Target *target, double registers, int threads);
 
 /* Whether shared memory lets a compute unit hold the threads that it needs. */
 bool kernel_fills_unit(const ingot_device_info *device, int threads, int64_t shared_bytes);
@@ -66,7 +74,9 @@ typedef struct Kernel {
   const char *template, *prelude; /* the second is what several templates share, or NULL */
   Text defines;                   /* go before the template */
   Text globals, functions;        /* and these after it */
-  bool full_subgroups, matrix_units;
+  uint32_t subgroup_size;         /* of full subgroups; zero leaves them to the driver */
+  bool matrix_units;
+  bool has_next; /* another setback would give a smaller schedule */
   int64_t groups;
   LIST(uint32_t) words;
   LIST(AddressWord) addresses;

@@ -81,7 +81,9 @@ static bool find_windows(const Emitter *e, const Node *node, int *lanes, Block *
   bool square = down && !e->target->scalar && kept[2] % 4 == 0 && node->count >= 256 * busy;
   if (square) *lanes = MIN(*lanes, 4);
   for (int rows = e->target->scalar || square ? 4 : 7; rows > 1; rows--)
-    if (kept[1 + down] % rows == 0 && node->count / *lanes / rows >= busy && rows * *lanes <= 32) {
+    if (kept[1 + down] % rows == 0 && node->count / *lanes / rows >= busy &&
+        rows * *lanes <= 32 >> e->target->setback) {
+      e->kernel->has_next = true;
       *block = (Block){kept[1 + down], down ? kept[0] * kept[1] : kept[0], rows, 1};
       break;
     }

@@ -8,10 +8,13 @@
 enum { BAND = 8, PACK_TEAMS = 4 };
 
 void emit_fragments(Emitter *e, bool planes) {
-  e->kernel->matrix_units = e->kernel->full_subgroups = true;
+  e->kernel->matrix_units = true;
+  e->kernel->subgroup_size = e->target->subgroup_size;
   emit_define(e, "PLANES", 1 + planes);
   if (planes) emit_address(e, NULL);
   emit_define(e, "SOFTWARE", e->target->device->kind == INGOT_DEVICE_SOFTWARE);
+  uint32_t lanes = e->target->device->architecture.operand_lanes;
+  emit_define(e, "SHARE_LANES", lanes ? lanes : e->target->subgroup_size);
   emit_define(e, "FM", e->target->fragment.m);
   emit_define(e, "FN", e->target->fragment.n);
   emit_define(e, "FK", e->target->fragment.k);
@@ -99,12 +102,17 @@ static const char *quad_type(Emitter *e, ingot_type type) {
 
 void generate_matmul(Emitter *e) {
   const Node *node = e->group->anchor;
-  const Product *p = &node->u.product;
-  const Tiling *t = &p->tiling;
+  Product product = node->u.product, *p = &product;
+  Tiling *t = &p->tiling;
   bool generic = e->target->generic, open = generic && !p->fixed;
   /* Where k can change, the tile must not depend on it. */
-  Tile tile =
-      tiling_tile(t, open ? INT32_MAX : p->k, t->matrix ? 16 : MAX(ingot_type_bits(node->type), 32) / 2, e->target);
+  int64_t k = open ? INT32_MAX : p->k;
+  int element_bytes = MAX(ingot_type_bits(node->type) / 8, 4);
+  for (int i = 0; i < e->target->setback; i++) tiling_retreat(t, k, element_bytes, e->target);
+  Tiling next = *t;
+  e->kernel->has_next = e->target->device->counts_spills && tiling_retreat(&next, k, element_bytes, e->target);
+  e->kernel->subgroup_size = t->subgroup_size;
+  Tile tile = tiling_tile(t, k, t->matrix ? 16 : 4 * element_bytes, e->target);
   if (open) tile.stages = ceil_div(p->k, tile.k);
   int64_t tiles_m = ceil_div(read_rows(p), tile.m), tiles_n = ceil_div(p->n, tile.n);
   bool ragged_k = open || tile.stages * t->split * tile.k != p->k, ragged_n = open || p->n % tile.n;
@@ -130,6 +138,7 @@ void generate_matmul(Emitter *e) {
                {"DEPTH", t->depth, true},
                {"RING", t->ring, true},
                {"SPLIT", t->split, true},
+               {"FRUGAL", e->target->setback || kernel_is_cramped(e->target), true},
                {"BUFFERS", tile.buffers, true},
                {"PASS_ROWS", tile.pass_rows, true},
                {"SUM_PADDING", tile.sum_padding, true},
@@ -171,7 +180,7 @@ void generate_pack(Emitter *e) {
   Value b = node->input[0];
   bool along_k = b->stride[b->shape.rank - 1] != 1;
   int64_t fragments = node->count / e->target->fragment.n / e->target->fragment.k / (1 + p->tiling.planes);
-  int teams = (int)MIN(PACK_TEAMS, e->target->device->max_threads / e->target->device->subgroup_size);
+  int teams = (int)MIN(PACK_TEAMS, e->target->device->max_threads / e->target->subgroup_size);
   /* Weights are packed once, so it matters more that all of them share a kernel than how fast it is. */
   Product open = *p;
   open.fixed = p->fixed && !node->constant;
@@ -179,7 +188,7 @@ void generate_pack(Emitter *e) {
   e->kernel->template = pack_glsl;
   emit_define(e, "ALONG_K", along_k);
   emit_define_size(e, "FRAGMENTS", fragments, false);
-  emit_grid(e, ceil_div(fragments, teams), teams * (int)e->target->device->subgroup_size);
+  emit_grid(e, ceil_div(fragments, teams), teams * (int)e->target->subgroup_size);
   define_packed(e, &open, node);
   emit_open(e, "Eight load_b(int batch, int k, int n)");
   const Reg *values = load_b_block(e, &open, b, along_k ? 8 : 1, along_k ? 1 : 8, true, true);

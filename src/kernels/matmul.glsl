@@ -197,7 +197,7 @@ void accumulate() {
 // The epilogue's items are vectors. A thread has ITEMS in each pass, each ITEM_STRIDE rows below the one before.
 const int ACROSS = BN / VECTOR, ITEM_STRIDE = THREADS / ACROSS, ITEMS = (PASS_M + ITEM_STRIDE - 1) / ITEM_STRIDE;
 // A small tile has the registers to load for its epilogue before it starts on the sums.
-const bool FETCH_FIRST = PASS_ROWS == ROWS && ITEMS <= 4 && ROWS * COLS <= 8;
+const bool FETCH_FIRST = FRUGAL == 0 && PASS_ROWS == ROWS && ITEMS <= 4 && ROWS * COLS <= 8;
 int item_row(int item) { return quotient(thread_index(), ACROSS) + item * ITEM_STRIDE; }
 int item_column() { return remainder(thread_index(), ACROSS) * VECTOR; }
 
@@ -288,7 +288,7 @@ void work() {
     int fragment = quotient(n_of(col), FN);
     if (RAGGED_N != 0) fragment = min(fragment, N_FRAGMENTS - 1);
     Right sample_;
-    Address start = at(PACKED, IN_SHARES(sample_) ? int(gl_SubgroupInvocationID) : 0, SHARE_WORDS * 4);
+    Address start = at(PACKED, IN_SHARES(sample_) ? share_index() : 0, SHARE_WORDS * 4);
     b_columns[col] = RAGGED_N != 0 || col == 0 ? at(start, (batch * N_FRAGMENTS + fragment) * K_FRAGMENTS, PACKED_BYTES)
                                                : at(b_columns[0], col * TEAMS_N * K_FRAGMENTS, PACKED_BYTES);
   }

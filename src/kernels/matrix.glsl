@@ -11,7 +11,9 @@
 // A packed right operand is a series of fragments, with the planes of each in turn. Where each lane holds its own share
 // of one, the shares are stored as the lanes hold them, so that a fragment is one wide load and nothing else. Which
 // elements those are is the driver's business: pack.glsl asks it. Elsewhere a fragment is stored by columns.
-const int FRAGMENT_BYTES = FK * FN * 2, SHARE_WORDS = FK * FN / SUBGROUP / 2;
+// Beyond SHARE_LANES, lanes hold copies of the first ones' shares.
+const int FRAGMENT_BYTES = FK * FN * 2, SHARE_WORDS = FK * FN / SHARE_LANES / 2;
+int share_index() { return SHARE_LANES < SUBGROUP ? remainder(int(gl_SubgroupInvocationID), SHARE_LANES) : int(gl_SubgroupInvocationID); }
 #define IN_SHARES(fragment) (fragment.length() == 2 * SHARE_WORDS)
 layout(buffer_reference, buffer_reference_align = 16) restrict buffer Packed { uvec4 v[]; };
 

@@ -29,7 +29,7 @@ void work() {
     Address to = at(PACKED, ((batch * N_FRAGMENTS + n) * K_FRAGMENTS + k) * PLANES + plane, FRAGMENT_BYTES);
     if (IN_SHARES(fragment)) {
       UNROLL for (int w = 0; w < SHARE_WORDS; w++)
-        store32(at(to, lane * SHARE_WORDS + w, 4), packFloat2x16(f16vec2(fragment[2 * w], fragment[2 * w + 1])));
+        if (SHARE_LANES == SUBGROUP || lane < SHARE_LANES) store32(at(to, lane * SHARE_WORDS + w, 4), packFloat2x16(f16vec2(fragment[2 * w], fragment[2 * w + 1])));
     } else {
       coopMatStore(fragment, Packed(to).v, 0, FK / 8, BY_COLUMNS);
     }

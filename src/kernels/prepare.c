@@ -7,7 +7,7 @@ enum { FEW_ROWS = 8, MAX_LOOKAHEAD = 6, MAX_TAPS = 7, MAX_HALO = 32, PROBES = 4 
 
 static bool suits_matrix_units(const Graph *g, const Node *node, const Target *target) {
   const Product *p = &node->u.product;
-  if (!target->fragment.m || target->scalar || p->k < 8) return false;
+  if (!target->fragment.m || target->scalar || target->plain_products || p->k < 8) return false;
   /* Packing an operand in every run pays only if enough rows use it. */
   const Node *b = node->input[1]->node;
   bool packed_once = b->constant && !b->bulky, ample = p->m > FEW_ROWS && p->n > FEW_ROWS;

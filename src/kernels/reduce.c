@@ -204,7 +204,7 @@ static void declare_reductions(Emitter *e) {
               type, i, type);
     if (op_finds_extreme(list->at[i]->op)) e->kernel->prelude = search_glsl;
     /* Shuffles of 64 bits are a feature of their own. */
-    if (ingot_type_bits(list->at[i]->type) == 64) e->kernel->full_subgroups = false;
+    if (ingot_type_bits(list->at[i]->type) == 64) e->kernel->subgroup_size = 0;
   }
 }
 
@@ -214,7 +214,9 @@ void generate_reduce(Emitter *e) {
   int rows_per_group = r.threads / r.sharers;
   e->kernel->name = emit_text(e, "reduce %s %dx%dx%d", r.across ? "columns" : "rows", r.sharers, r.passes, r.lanes);
   e->kernel->template = reduce_glsl;
-  e->kernel->full_subgroups = device->features & INGOT_FEATURE_SHUFFLES && r.threads % device->subgroup_size == 0;
+  uint32_t size = e->target->subgroup_size >> e->target->setback;
+  e->kernel->subgroup_size = device->features & INGOT_FEATURE_SHUFFLES && r.threads % size == 0 ? size : 0;
+  e->kernel->has_next = kernel_gains_by_narrowing(device, size);
   emit_define(e, "SHARERS", r.sharers);
   emit_define(e, "DISTANCE", r.across ? rows_per_group : 1);
   emit_define(e, "WIDTH", r.across ? r.lanes : 1);

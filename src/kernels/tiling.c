@@ -7,7 +7,11 @@
 enum { LONGEST_SUM = 1 << 16 };
 /* A round of more steps takes a driver seconds to compile, and at 18 NVIDIA's can run eight times slower. */
 enum { MOST_STEPS = 12 };
-enum { WIDEST_TILE = 256, LONG_SUM = 2048 };
+/* Where several waves are always resident, they hide what a long round would. */
+enum { MOST_STEPS_WITH_WAVES = 4 };
+/* What Intel's compiler adds for each left fragment in a round, and for each right one in the ring. */
+enum { LEFT_REGISTERS = 4, RIGHT_REGISTERS = 10 };
+enum { WIDEST_TILE = 256, LONG_SUM = 2048, MOST_THREADS = 512 };
 
 /* Longer than any tiling takes. Where none fits the device, the one with the fewest registers wins. */
 static const double unfit_time = 1e30;
@@ -54,14 +58,17 @@ typedef struct Search {
   double time;
 } Search;
 
+/* A team of one thread can have more registers in a narrower subgroup. */
+static uint32_t subgroup_size(const Tiling *t, const Tile *tile, double registers, const Target *target) {
+  return t->matrix ? target->subgroup_size : kernel_subgroup_size(target, registers, tile->threads);
+}
+
 static void consider(Search *s, const Tiling *t, const Tile *tile) {
   const ingot_device_info *device = s->target->device;
   double registers = cost_registers(s->p, t, tile, s->target);
-  uint32_t size = s->target->subgroup_size;
-  /* A team of one thread can have more registers in a narrower subgroup. */
-  while (!t->matrix && registers > kernel_registers(device, size, tile->threads) &&
-         kernel_gains_by_narrowing(device, size))
-    size /= 2;
+  if (t->matrix && kernel_is_cramped(s->target))
+    registers += LEFT_REGISTERS * t->rows * t->steps * t->taps * t->depth + RIGHT_REGISTERS * t->ring * t->cols;
+  uint32_t pinned = subgroup_size(t, tile, registers, s->target), size = pinned ? pinned : s->target->subgroup_size;
   bool fits = registers <= kernel_registers(device, size, tile->threads) &&
               kernel_fills_unit(device, tile->threads, 16 * (int64_t)tile->cells);
   double time = fits ? cost_estimate(s->p, t, tile, s->target) : unfit_time * registers;
@@ -72,7 +79,7 @@ static void consider(Search *s, const Tiling *t, const Tile *tile) {
   if (time >= s->time) return;
   s->time = time;
   s->best = *t;
-  s->best.subgroup_size = (uint8_t)size;
+  s->best.subgroup_size = (uint8_t)pinned;
 }
 
 /* A product with few tiles may split them, and one with many may save shared memory to keep more of them resident. */
@@ -101,14 +108,17 @@ static void vary_stages(Search *s, Tiling t) {
   int depth_k = t.teams_k * (int)tiling_fragment(t.matrix, s->target).k, deepest = t.matrix && p->known_k ? 3 : 1;
   /* A software device takes minutes to compile a large tile. */
   int most_products = s->target->device->kind == INGOT_DEVICE_SOFTWARE ? (t.planes ? 2 : 4) : INT32_MAX;
+  int most_steps = s->target->device->architecture.least_threads ? MOST_STEPS_WITH_WAVES : MOST_STEPS;
   for (t.taps = 1; t.taps <= p->taps; t.taps += MAX(p->taps - 1, 1))
     for (t.steps = 1; t.steps <= 4 && (t.steps == 1 || t.steps / 2 * (int64_t)depth_k < p->k / t.taps); t.steps *= 2)
       for (t.depth = 1; t.depth <= deepest && (t.depth - 1) * t.steps * (int64_t)depth_k < p->k / t.taps; t.depth++) {
         int all = t.depth * t.steps * t.taps;
         /* A shorter ring saves registers, which pays only where the epilogue is a good part of the work. */
         bool whole_ring = t.depth > 1 || (t.matrix && t.taps == 1 && p->k >= LONG_SUM);
-        for (t.ring = all; t.ring >= (whole_ring ? all : t.matrix ? MIN(2, all) : 1); t.ring--)
-          if (all % t.ring == 0 && all <= MOST_STEPS && all * t.rows * t.cols <= most_products) vary_grid(s, t);
+        int least_ring = kernel_is_cramped(s->target) ? 1 : whole_ring ? all : t.matrix ? MIN(2, all) : 1;
+        for (t.ring = all; t.ring >= least_ring; t.ring--)
+          if (all % t.ring == 0 && all <= MAX(most_steps, t.taps) && all * t.rows * t.cols <= most_products)
+            vary_grid(s, t);
       }
 }
 
@@ -140,4 +150,48 @@ Tiling tiling_choose(const Problem *p, const Target *target) {
         }
     }
   return s.best;
+}
+
+/* Move `which` of those that save registers, the cheapest first. Says whether there is such a move. */
+static bool shrink(Tiling *t, int which) {
+  bool wide = t->cols > 1 && t->cols * 2 > t->rows;
+  int *side = wide ? &t->cols : &t->rows, *teams = wide ? &t->teams_n : &t->teams_m;
+  switch (which) {
+  case 0: t->depth = MAX(t->depth - 1, 1); break;
+  case 1: t->ring = MAX(t->ring - 1, 1); break;
+  case 2: t->steps = MAX(t->steps / 2, 1); break;
+  case 3: *teams *= *side > 1 ? 2 : 1, *side = (*side + 1) / 2; break;
+  case 4: *side = (*side + 1) / 2; break;
+  case 5: t->teams_k = MAX(t->teams_k / 2, 1); break;
+  default: return false;
+  }
+  while (t->depth * t->steps * t->taps % t->ring) t->ring--;
+  return true;
+}
+
+bool tiling_retreat(Tiling *t, int64_t k, int element_bytes, const Target *target) {
+  const Problem p = {.element_bytes = element_bytes};
+  const ingot_device_info *device = target->device;
+  if (t->direct) return false;
+  if (!t->matrix && t->subgroup_size && kernel_gains_by_narrowing(device, t->subgroup_size)) {
+    t->subgroup_size /= 2;
+    return true;
+  }
+  int cell_bytes = t->matrix ? 16 : 4 * element_bytes;
+  Tile tile = tiling_tile(t, k, cell_bytes, target);
+  double before = cost_registers(&p, t, &tile, target), registers = before;
+  /* Each try costs a compilation, so it should save a good part. */
+  for (int which = 0; registers > 0.85 * before;) {
+    Tiling next = *t;
+    if (!shrink(&next, which++)) break;
+    tile = tiling_tile(&next, k, cell_bytes, target);
+    if (!tile.cells || tile.threads > MOST_THREADS || tile.threads % MAX(t->subgroup_size, 1) ||
+        !kernel_fills_unit(device, tile.threads, 16 * (int64_t)tile.cells) ||
+        cost_registers(&p, &next, &tile, target) >= registers)
+      continue;
+    *t = next;
+    registers = cost_registers(&p, t, &tile, target);
+    which = 0;
+  }
+  return registers < before;
 }

@@ -32,6 +32,10 @@ typedef struct Problem {
 int64_t tiling_count(const Problem *problem, const Tiling *tiling, const Tile *tile); /* of tiles */
 Tiling tiling_choose(const Problem *problem, const Target *target);
 
+/* Makes the tiling need fewer registers, or says that it cannot. What the graph was built for stays the same: the kind
+ * of team, the split and the taps. */
+bool tiling_retreat(Tiling *tiling, int64_t k, int element_bytes, const Target *target);
+
 /* The keys for each workgroup of an attention with too few queries to fill the device, or 0 for all. */
 int64_t attention_span(const Node *node, const Target *target);
 

@@ -174,8 +174,21 @@ static void run_locked(Builder *b, void (*body)(void *builder)) {
   arena_check(arena, status);
 }
 
+/* Whether the plan has nodes of that kind, and matrix units that cannot be trusted with them. */
+static bool distrusts(Builder *b, NodeKind kind, Verdict *verdict) {
+  const Schedule *s = &b->schedule;
+  bool used = false;
+  for (size_t i = 0; i < s->nodes.count; i++) used |= s->nodes.at[i]->kind == kind && !node_is_given(s->nodes.at[i]);
+  if (!used || !b->target.fragment.m || b->target.scalar) return false;
+  if (!*verdict && !b->may_compute) graph_refuse(s->g, "the plan needs a new kernel");
+  if (!*verdict) arena_check(s->g->arena, probe_template(b->plan->runtime->device, kind, verdict));
+  return *verdict == VERDICT_FAILED;
+}
+
 static void prepare_products(void *context) {
   Builder *b = context;
+  b->target.plain_products = distrusts(b, NODE_MATMUL, &b->plan->runtime->products);
+  b->target.plain_attention = distrusts(b, NODE_ATTENTION, &b->plan->runtime->attention);
   kernel_prepare_products(&b->schedule, &b->target, &b->plan->runtime->tilings);
 }
 
@@ -218,6 +231,18 @@ static void make_steps(void *context) {
     describe_step(b, &plan->steps[start[s->groups.at[i]->level]++], s->groups.at[i], &b->surveys[i]);
 }
 
+/* Where the driver counts spills, a kernel that has them gives way to the next schedule. Elsewhere the kernels are left
+ * pending, to be compiled together with those for the constants. */
+static void settle_steps(void *context) {
+  Builder *b = context;
+  Runtime *runtime = b->plan->runtime;
+  for (make_steps(b); runtime->library.pending.count; make_steps(b)) {
+    if (!b->may_compute) graph_refuse(b->schedule.g, "the plan needs a new kernel");
+    if (!b->target.device->counts_spills) return;
+    library_compile(runtime, b->schedule.g->arena);
+  }
+}
+
 typedef struct Folding {
   Builder builder;
   Plan plan;
@@ -228,7 +253,7 @@ static void fold(void *context) {
   Folding *f = context;
   Arena *arena = f->builder.schedule.g->arena;
   arrange(&f->builder);
-  run_phase(&(Phase){&f->builder, make_steps});
+  run_phase(&(Phase){&f->builder, settle_steps});
   library_compile(f->plan.runtime, arena);
   plan_run(&f->plan, arena, NULL, NULL);
 }
@@ -252,8 +277,7 @@ static void finish(void *context) {
   Builder *b = context;
   Runtime *runtime = b->plan->runtime;
   library_begin(&runtime->library);
-  make_steps(b);
-  if (!b->may_compute && runtime->library.pending.count) graph_refuse(b->schedule.g, "the plan needs a new kernel");
+  settle_steps(b);
   if (b->missing.count)
     compute_constants(b);
   else

@@ -38,30 +38,62 @@ void recipe_own(Recipe *recipe, Arena *arena) {
   recipe->addresses = arena_copy(arena, recipe->addresses, recipe->address_count * sizeof *recipe->addresses);
 }
 
-const Recipe *library_recipe(Library *library, Graph *g, const Group *group, const Survey *survey,
-                             const Target *target) {
-  const Recipe *known = table_find(&library->recipes, &survey->signature, sizeof survey->signature);
-  if (known && (known->compiled->kernel || known->compiled->pending)) return known;
+/* By how much a kernel is too large: its spills, and one if a single wave of it leaves no room for another. */
+static int64_t excess(const Compiled *compiled) {
+  const ingot_kernel_stats *stats = &ingot_kernel_describe(compiled->kernel)->stats;
+  return (int64_t)MAX(stats->spills, 0) + (stats->waves == 1);
+}
+
+/* The recipe, in the graph's arena. Its kernel is pending if it is new. */
+static Recipe draft(Library *library, Graph *g, const Group *group, const Survey *survey, const Target *target) {
   Kernel kernel = kernel_generate(g, group, survey, target);
   Recipe recipe = {.name = kernel.name,
                    .matrix_units = kernel.matrix_units,
+                   .provisional = kernel.has_next && target->device->counts_spills && !library->takes_spills,
                    .groups = kernel.groups,
                    .words = kernel.words.at,
                    .addresses = kernel.addresses.at,
                    .word_count = kernel.words.count,
                    .address_count = kernel.addresses.count,
                    .flops = kernel.flops};
-  Addition addition = {library, &kernel, survey->signature, &recipe};
-  arena_check(g->arena, arena_try(&library->kernel_arena, add_kernel, &addition));
-  arena_check(g->arena, arena_try(&library->recipe_arena, add_recipe, &addition));
+  arena_check(g->arena, arena_try(&library->kernel_arena, add_kernel, &(Addition){library, &kernel, 0, &recipe}));
   if (!recipe.compiled->kernel && !recipe.compiled->pending) {
     ingot_kernel_desc desc = {.name = kernel.name, .glsl = kernel_source(g->arena, &kernel, target)};
-    desc.full_subgroups = kernel.full_subgroups;
+    desc.full_subgroups = kernel.subgroup_size;
+    desc.subgroup_size = kernel.subgroup_size;
     desc.strict_floats = true;
     desc.keeps_denormals = !group->anchor || group->anchor->kind == NODE_ROUTINE;
     *PUSH(g->arena, library->pending) = (Pending){recipe.compiled, desc};
     recipe.compiled->pending = true;
   }
+  return recipe;
+}
+
+/* The first schedule that is not too large, or else the one that is least so. That depends on the driver's compiler
+ * alone, and not on which kernels there were before. The search stops at a kernel that has yet to be compiled. */
+static Recipe settle(Library *library, Graph *g, const Group *group, const Survey *survey, Target target) {
+  Recipe best = {0};
+  for (;; target.setback++) {
+    Recipe recipe = draft(library, g, group, survey, &target);
+    if (!recipe.compiled->kernel) {
+      recipe.provisional |= target.setback > 0;
+      return recipe;
+    }
+    if (!best.compiled || excess(recipe.compiled) < excess(best.compiled)) best = recipe;
+    if (!recipe.provisional || !excess(best.compiled)) break;
+  }
+  best.provisional = false;
+  return best;
+}
+
+const Recipe *library_recipe(Library *library, Graph *g, const Group *group, const Survey *survey,
+                             const Target *target) {
+  const Recipe *known = table_find(&library->recipes, &survey->signature, sizeof survey->signature);
+  if (known && (known->compiled->kernel ? !known->provisional || !excess(known->compiled) : known->compiled->pending))
+    return known;
+  Recipe recipe = settle(library, g, group, survey, *target);
+  Addition addition = {library, NULL, survey->signature, &recipe};
+  arena_check(g->arena, arena_try(&library->recipe_arena, add_recipe, &addition));
   return addition.recipe;
 }
 

@@ -18,6 +18,7 @@ typedef struct Recipe {
   Compiled *compiled;
   const char *name;
   bool matrix_units;
+  bool provisional; /* another schedule takes its place if its kernel proves too large */
   int64_t groups;
   uint32_t *words;
   AddressWord *addresses;
@@ -36,6 +37,7 @@ typedef struct Library {
   Table kernels, recipes;
   LIST(Compiled *) all;
   LIST(Pending) pending; /* in the graph's arena */
+  bool takes_spills;     /* the first schedule stays, whatever the driver says of it */
 } Library;
 
 /* A constant on the device, shared by the plans that use it. */
@@ -60,10 +62,11 @@ typedef struct Status {
 typedef struct Runtime {
   ingot_device *device;
   ingot_stream *stream;
-  Mutex lock; /* recursive; guards the next two and the constants' buffers, as several threads build plans */
+  Mutex lock; /* recursive; guards the next four and the constants' buffers, as several threads build plans */
   Library library;
   TilingCache tilings;
-  Mutex list_lock; /* guards the lists of constants, and their users */
+  Verdict products, attention; /* on matrix units */
+  Mutex list_lock;             /* guards the lists of constants, and their users */
   Constant *constants[CONSTANT_BUCKETS];
   ingot_buffer *arena;  /* the intermediate results of whichever plan runs */
   ingot_buffer *status; /* a Status */
@@ -146,6 +149,9 @@ void recipe_own(Recipe *recipe, Arena *arena); /* copies what it points to */
 void library_begin(Library *library);
 void library_compile(Runtime *runtime, Arena *arena);
 void library_clear(Library *library);
+
+/* Checks the template for NODE_MATMUL or NODE_ATTENTION on matrix units, unless the cache has the verdict. */
+ingot_status probe_template(ingot_device *device, NodeKind kind, Verdict *verdict);
 
 /* Adds a user to the constant, whose buffer is NULL if it is new. */
 Constant *constant_acquire(Runtime *runtime, Arena *arena, uint64_t key);

@@ -1,5 +1,6 @@
 /* Every host allocation and every driver call fails in turn. */
 #include "faults.h"
+#include "plan/plan.h"
 #include "sample_model.h"
 #include "support.h"
 
@@ -193,6 +194,33 @@ DEFINE_TEST(a_check_that_loses_the_device_is_not_repeated) {
   remove_folder(folder);
 }
 
+DEFINE_TEST(a_template_that_fails_on_matrix_units_stays_off_them) {
+  if (!(ingot_device_describe(device)->features & INGOT_FEATURE_MATRIX)) skip();
+  static const struct {
+    NodeKind kind;
+    Fault fault;
+    long number;
+  } cases[] = {
+      {NODE_MATMUL}, {NODE_ATTENTION}, {NODE_ATTENTION, FAULT_DISPATCH, 1}, {NODE_MATMUL, FAULT_DEVICE_LOST, 1}};
+  for (size_t i = 0; i < LENGTH(cases); i++) {
+    char folder[] = "template-XXXXXX";
+    assert_non_null(mkdtemp(folder));
+    for (int first = 1; first >= 0; first--) {
+      ingot_device *opened;
+      Verdict verdict;
+      OK(ingot_device_open(&(ingot_device_options){.cache_dir = folder}, &opened));
+      fault_arm(cases[i].fault, first ? cases[i].number : 0, true);
+      ingot_status status = probe_template(opened, cases[i].kind, &verdict);
+      fault_disarm();
+      assert_int_equal(status, first && cases[i].fault == FAULT_DEVICE_LOST ? INGOT_ERROR_DEVICE_LOST : INGOT_OK);
+      assert_int_equal(verdict, cases[i].number ? VERDICT_FAILED : VERDICT_PASSED);
+      assert_int_equal(ingot_device_statistics(opened).kernels_created > 0, first);
+      ingot_device_release(opened);
+    }
+    remove_folder(folder);
+  }
+}
+
 int main(int argc, char **argv) {
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   const struct CMUnitTest faults[] = {
@@ -205,6 +233,7 @@ int main(int argc, char **argv) {
       TEST(work_that_was_dropped_is_reported_by_the_next_wait),
       cmocka_unit_test(a_path_with_a_wrong_answer_is_switched_off_and_stays_off),
       cmocka_unit_test(a_check_that_loses_the_device_is_not_repeated),
+      TEST(a_template_that_fails_on_matrix_units_stays_off_them),
   };
   return cmocka_run_group_tests(faults, NULL, NULL);
 }

@@ -1,0 +1,136 @@
+/* The first use of a driver's matrix units tries the real templates on known answers. They take more for granted than
+ * Vulkan promises: that fragments of one type share a layout, and that it is the same in every kernel. */
+#include "base/memory.h"
+#include "embedded.h"
+#include "plan/plan.h"
+
+#include <math.h>
+
+/* Neither the rows nor the keys are a whole number of tiles. */
+enum { ROWS = 40, KEYS = 72, WIDTH = 32, MOST_SLOTS = 8 };
+
+typedef struct Probe {
+  Runtime runtime;
+  Arena arena;
+  Plan plan;
+  Graph graph;
+  GraphState state;
+  NodeKind kind;
+  NodeList outputs;
+  Binding slots[MOST_SLOTS];
+  const float *expected[MOST_SLOTS];
+  int slot_count;
+  bool agrees;
+} Probe;
+
+static int new_slot(Probe *p, size_t size) {
+  Binding *slot = &p->slots[p->slot_count++];
+  slot->size = size;
+  arena_check(&p->arena, runtime_reserve(&p->runtime, &slot->buffer, size, INGOT_MEMORY_HOST));
+  memset(ingot_buffer_data(slot->buffer), 0, size);
+  return SLOT_FIRST_FREE + p->slot_count - 1;
+}
+
+/* Eighths from -1 to 1, whose products are exact. */
+static float element(int input, int row, int column) {
+  return (float)((int)(hash_number(hash_number((uint64_t)input + 1, row), column) % 17) - 8) / 8;
+}
+
+/* Input `number` as a matrix, which is stored by columns if `flipped`. */
+static Value input(Probe *p, int number, int rows, int columns, bool flipped) {
+  int slot = new_slot(p, type_bytes(INGOT_FLOAT32, (int64_t)rows * columns));
+  float *data = ingot_buffer_data(p->slots[slot - SLOT_FIRST_FREE].buffer);
+  for (int i = 0; i < rows * columns; i++)
+    data[i] = flipped ? element(number, i % rows, i / rows) : element(number, i / columns, i % columns);
+  Value x = graph_input(&p->graph, INGOT_FLOAT32, flipped ? SHAPE(columns, rows) : SHAPE(rows, columns), slot, false,
+                        NULL, NULL);
+  x = graph_cast(&p->graph, x, INGOT_FLOAT16);
+  return flipped ? graph_move_axis(&p->graph, x, 0, 1) : x;
+}
+
+static void expect(Probe *p, Value y, const float *values) {
+  int slot = new_slot(p, type_bytes(INGOT_FLOAT32, tensor_count(y)));
+  p->expected[slot - SLOT_FIRST_FREE] = values;
+  *PUSH(&p->arena, p->outputs) = graph_output(&p->graph, graph_cast(&p->graph, y, INGOT_FLOAT32), slot, false);
+}
+
+static void build(Probe *p) {
+  enum { QUERY, KEY, MASK, VALUE };
+  Graph *g = &p->graph;
+  float *scores = NEW(&p->arena, float, (size_t)ROWS *KEYS), *results = NEW(&p->arena, float, (size_t)ROWS *WIDTH);
+  for (int i = 0; i < ROWS * KEYS; i++)
+    for (int d = 0; d < WIDTH; d++) scores[i] += element(QUERY, i / KEYS, d) * element(KEY, d, i % KEYS);
+  Value product = graph_matmul(g, input(p, QUERY, ROWS, WIDTH, false), input(p, KEY, WIDTH, KEYS, true));
+  if (p->kind == NODE_MATMUL) {
+    expect(p, product, scores);
+    return;
+  }
+  for (int row = 0; row < ROWS; row++) {
+    float total = 0, *sums = results + (size_t)row * WIDTH;
+    for (int key = 0; key < KEYS; key++) {
+      float weight = expf(scores[row * KEYS + key] + element(MASK, row, key));
+      total += weight;
+      for (int d = 0; d < WIDTH; d++) sums[d] += weight * element(VALUE, key, d);
+    }
+    for (int d = 0; d < WIDTH; d++) sums[d] /= total;
+  }
+  Value masked = graph_binary(g, OP_ADD, product, input(p, MASK, ROWS, KEYS, false));
+  expect(p, graph_matmul(g, graph_softmax(g, masked, -1), input(p, VALUE, KEYS, WIDTH, false)), results);
+}
+
+static void run(void *context) {
+  Probe *p = context;
+  build(p);
+  plan_build(&p->plan, &p->runtime, &p->graph, p->outputs, true);
+  Binding bindings[MOST_SLOTS];
+  for (size_t i = 0; i < p->plan.slots.count; i++) bindings[i] = p->slots[p->plan.slots.at[i] - SLOT_FIRST_FREE];
+  plan_run(&p->plan, &p->arena, bindings, NULL);
+  p->agrees = true;
+  for (int slot = 0; slot < p->slot_count; slot++) {
+    const float *got = ingot_buffer_data(p->slots[slot].buffer), *expected = p->expected[slot];
+    /* Rounding to fp16 is within this, and a misplaced element far beyond it. */
+    for (size_t i = 0; expected && i < p->slots[slot].size / sizeof *got; i++)
+      p->agrees &= fabsf(got[i] - expected[i]) < 1e-2F;
+  }
+}
+
+static ingot_status try_template(ingot_device *device, NodeKind kind, bool *agrees) {
+  Probe *p;
+  TRY(ALLOCATE(p, 1));
+  p->kind = kind;
+  p->graph = (Graph){&p->arena, .state = &p->state};
+  p->runtime.products = p->runtime.attention = VERDICT_PASSED;
+  p->runtime.library.takes_spills = true;
+  ingot_status status = runtime_open(&p->runtime, device);
+  if (!status) status = arena_try(&p->arena, run, p);
+  *agrees = !status && p->agrees;
+  plan_clear(&p->plan);
+  for (int slot = 0; slot < p->slot_count; slot++) ingot_buffer_release(p->slots[slot].buffer);
+  runtime_close(&p->runtime);
+  arena_free(&p->arena);
+  free(p);
+  return status;
+}
+
+ingot_status probe_template(ingot_device *device, NodeKind kind, Verdict *verdict) {
+  const ingot_device_info *info = ingot_device_describe(device);
+  const char *texts[] = {matrix_glsl, kind == NODE_MATMUL ? matmul_glsl : attention_matrix_glsl, pack_glsl};
+  uint64_t subject = info->features;
+  for (size_t i = 0; i < COUNT_OF(texts); i++) subject = hash_bytes(subject, texts[i], strlen(texts[i]));
+  ingot_status status = INGOT_OK;
+  if (!(*verdict = verdict_recall(device, subject))) {
+    bool agrees = false;
+    status = try_template(device, kind, &agrees);
+    if (status == INGOT_ERROR_MEMORY) return status;
+    *verdict = agrees ? VERDICT_PASSED : VERDICT_FAILED;
+    /* A driver that cannot compile a template has failed too, but perhaps not for good. */
+    if (!status || status == INGOT_ERROR_DEVICE_LOST)
+      verdict_remember(device, subject, *verdict);
+    else
+      log_message(INGOT_LOG_WARNING, "%s", ingot_last_error());
+  }
+  if (*verdict == VERDICT_FAILED)
+    log_message(INGOT_LOG_WARNING, "%s failed the check of %s on matrix units, which is switched off", info->name,
+                kind == NODE_MATMUL ? "products" : "attention");
+  return status == INGOT_ERROR_DEVICE_LOST ? status : INGOT_OK;
+}
