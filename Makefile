@@ -3,6 +3,7 @@ BUILD ?= build
 PREFIX ?= /usr/local
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 FUZZ_SECONDS ?= 10
+SUITE ?= trixie
 
 SHELL := /bin/bash
 export PATH := $(CURDIR)/.deps/venv/bin:$(CURDIR)/.deps/native/bin:$(PATH):$(CURDIR)/.deps/metal/ziglang
@@ -21,8 +22,8 @@ ctest = INGOT_CACHE_DIR="$(abspath $1)/kernel-cache" ctest --test-dir $1 --outpu
 .PHONY: all demo install wheel test test-sanitized test-threads test-integration test-packaging fuzz lint format clean
 .PHONY: test-models bench
 .PHONY: metal-build test-metal cross-macos lint-metal
-.PHONY: test-windows test-arm64
-.PRECIOUS: .deps/%.python .deps/%.cross
+.PHONY: test-windows test-arm64 test-drivers
+.PRECIOUS: .deps/drivers/%.done .deps/%.python .deps/%.cross
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 
@@ -43,6 +44,10 @@ all: .deps/native.done
 
 .deps/%.cross: scripts/cross-setup.sh | .deps/test.python
 	scripts/cross-setup.sh $* $(JOBS)
+	touch $@
+
+.deps/drivers/%.done: tests/drivers/setup.sh | .deps/test.python
+	tests/drivers/setup.sh .deps/drivers/$* $*
 	touch $@
 
 $(BUILD)/demo/resnet50.onnx: scripts/resnet.py | .deps/demo.python
@@ -105,6 +110,12 @@ test-windows test-arm64: test-%: .deps/%.cross
 	$(call build,$(BUILD)/$*,--toolchain cmake/toolchains/$*.cmake)
 	INGOT_CACHE_DIR=$(INGOT_BUILD)/$*/kernel-cache scripts/cross-run.sh $* ctest --test-dir $(BUILD)/$* --output-on-failure
 	INGOT_BUILD=$(BUILD)/$* scripts/cross-run.sh $* pytest -m cross tests/cross
+
+# Vendors' compilers, from Debian's SUITE: trixie, sid or sid-arm64. See docs/platforms.md.
+FOR_ARM64 = $(filter %-arm64,$(SUITE))
+test-drivers: all .deps/drivers/trixie.done .deps/drivers/$(SUITE).done $(if $(FOR_ARM64),.deps/arm64.cross)
+	$(if $(FOR_ARM64),$(call build,$(BUILD)/arm64,--toolchain cmake/toolchains/arm64.cmake))
+	SUITE=$(SUITE) INGOT_BUILD=$(BUILD)$(if $(FOR_ARM64),/arm64) pytest -m drivers -rP tests/drivers
 
 # Needs clang with libFuzzer.
 fuzz: all .deps/test.python

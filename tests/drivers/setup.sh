@@ -3,24 +3,19 @@
 #
 #   setup.sh FOLDER trixie      Mesa with its stand-in devices, and SwiftShader
 #   setup.sh FOLDER sid         the newest Mesa
-#   setup.sh FOLDER sid-arm64   that for arm64, with what Ingot builds and runs with there
+#   setup.sh FOLDER sid-arm64   the same for arm64
 set -euo pipefail
+. "$(dirname "$0")/../../scripts/debian.sh"
 rm -rf "$1"
-mkdir -p "$1"/{apt/{lists,archives}/partial,root}
+mkdir -p "$1"
 cd "$1"
 IFS=- read -r suite architecture <<<"$2"
-architecture=${architecture:-amd64}
 
-mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p)
-options="arch=$architecture signed-by=/usr/share/keyrings/debian-archive-keyring.gpg"
-for kind in deb deb-src; do echo "$kind [$options] $mirror $suite main"; done >apt/sources.list
-: >apt/status
-apt=(apt-get -qq -o Dir::Etc::SourceList="$PWD/apt/sources.list" -o Dir::Etc::SourceParts=- -o Dir::State="$PWD/apt"
-  -o Dir::State::status="$PWD/apt/status" -o Dir::Cache="$PWD/apt" -o APT::Architecture="$architecture"
-  -o APT::Architectures="$architecture" -o APT::Sandbox::User="$(id -un)")
-"${apt[@]}" update
+debian_open apt "$suite" "${architecture:-amd64}"
 "${apt[@]}" install --download-only --no-install-recommends mesa-vulkan-drivers mesa-drm-shim
-[[ $suite == trixie ]] && (cd apt/archives && "${apt[@]}" download chromium-common libdrm-dev python3-{mako,markupsafe})
+if [[ $suite == trixie ]]; then
+  (cd apt/archives && "${apt[@]}" download chromium-common libdrm-dev python3-{mako,markupsafe})
+fi
 for package in apt/archives/*.deb; do dpkg-deb --extract "$package" root; done
 
 # Debian does not package Intel's stand-in. It serves later versions of Mesa too.

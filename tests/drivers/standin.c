@@ -2,20 +2,25 @@
  * compiled, and prints what the driver says of each kernel that is used, and the time that compiling took. */
 #include "device/internal.h"
 #include "plan/plan.h"
+#include "wrap.h"
 
 #include <stdio.h>
 #include <time.h>
-
-/* The linker's --wrap gives these their names. */
-#define WRAP(result, name, parameters)                                                                                 \
-  result real_##name parameters __asm__("__real_" #name);                                                              \
-  result wrapped_##name parameters __asm__("__wrap_" #name);                                                           \
-  result wrapped_##name parameters
 
 WRAP(ingot_status, device_probe, (ingot_device * device, uint32_t *fatal)) {
   ingot_device_info before = device->adapter.info;
   ingot_status status = real_device_probe(device, fatal);
   device->adapter.info = before;
+  return status;
+}
+
+static bool probing;
+
+WRAP(ingot_status, probe_template, (ingot_device * device, NodeKind kind, Verdict *verdict)) {
+  probing = true;
+  ingot_status status = real_probe_template(device, kind, verdict);
+  probing = false;
+  *verdict = VERDICT_PASSED;
   return status;
 }
 
@@ -27,7 +32,7 @@ WRAP(void, library_compile, (Runtime * runtime, Arena *arena)) {
 }
 
 WRAP(void, plan_run, (Plan * plan, Arena *scratch, const Binding *bindings, const Profiler *profiler)) {
-  for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+  for (const Step *step = plan->steps; !probing && step < plan->steps + plan->step_count; step++) {
     const ingot_kernel_stats *stats = &ingot_kernel_describe(step->recipe.compiled->kernel)->stats;
     fprintf(stderr, "kernel\t%s\t%d\t%d\t%d\t", step->recipe.name, stats->registers, stats->spills, stats->waves);
     for (size_t i = 0; i < stats->count; i++) fprintf(stderr, "%s=%g, ", stats->all[i].name, stats->all[i].value);

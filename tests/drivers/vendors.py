@@ -15,14 +15,15 @@ class Target(NamedTuple):
     variable: str
     device: str
     suites: tuple[str, ...] = ("trixie", "sid")
+    matrix_units: bool = False
 
 
 def radv(device, **more):
     return Target("radeon", "amdgpu", "AMDGPU_GPU_ID", device, **more)
 
 
-def anv(device):
-    return Target("intel", "intel", "INTEL_STUB_GPU_PLATFORM", device)
+def anv(device, **more):
+    return Target("intel", "intel", "INTEL_STUB_GPU_PLATFORM", device, **more)
 
 
 def turnip(device):
@@ -32,11 +33,11 @@ def turnip(device):
 TARGETS = {
     "polaris": radv("polaris10"),
     "rdna2": radv("navi21"),
-    "rdna3": radv("navi31"),
-    "rdna4": radv("gfx1201", suites=("sid",)),
+    "rdna3": radv("navi31", matrix_units=True),
+    "rdna4": radv("gfx1201", suites=("sid",), matrix_units=True),
     "tigerlake": anv("tgl"),
     "alchemist": anv("dg2"),
-    "battlemage": anv("bmg"),
+    "battlemage": anv("bmg", matrix_units=True),
     "adreno660": turnip("660"),
     "adreno750": turnip("750"),
     "mali": Target("panfrost", "panfrost", "PAN_GPU_ID", "a867", ("sid-arm64",)),
@@ -65,7 +66,7 @@ def libraries(suite):
 
 def run(suite, program, arguments, environment, first=(), preload=None):
     folder = libraries(suite)
-    emulator = [libraries("trixie").parents[1] / "bin/qemu-aarch64"] if suite.endswith("arm64") else []
+    emulator = ["qemu-aarch64"] if suite.endswith("arm64") else []
     command = [*emulator, next(folder.glob("ld-linux-*")), "--library-path", ":".join(map(str, [*first, folder]))]
     command += ["--preload", preload] if preload else []
 
@@ -78,18 +79,18 @@ def run(suite, program, arguments, environment, first=(), preload=None):
     return subprocess.run(command, env=environment, capture_output=True, text=True, preexec_fn=limit)
 
 
-def compile_for(target, suite, build, cache, *arguments):
-    folder = libraries(suite)
+def compile_for(name, suite, build, cache, *arguments):
+    target, folder = TARGETS[name], libraries(suite)
     environment = {
         "VK_DRIVER_FILES": next(folder.parents[1].glob(f"share/vulkan/icd.d/{target.driver}_icd*.json")),
         "INGOT_CACHE_DIR": cache,
         target.variable: target.device,
     }
     shim = libraries("trixie" if target.shim == "intel" else suite) / f"lib{target.shim}_noop_drm_shim.so"
-    result = run(suite, build / "ingot", arguments, environment, [build / "tests/drivers"], shim)
+    result = run(suite, build / "ingot", arguments, environment, [build / "tests/drivers/standin"], shim)
     lines = [line.split("\t") for line in result.stderr.splitlines()]
     kernels = {Kernel(row[1], *map(int, row[2:5]), row[5]): None for row in lines if row[0] == "kernel"}
     batches = [row for row in lines if row[0] == "compiled"]
-    output = result.stdout + "\n".join(row[0] for row in lines if len(row) == 1)
+    output = result.stdout + "\n".join("\t".join(row) for row in lines if row[0] not in ("kernel", "compiled"))
     compiled, seconds = sum(int(row[1]) for row in batches), sum(float(row[2]) for row in batches)
     return Outcome(result.returncode, output, list(kernels), compiled, seconds)
