@@ -68,6 +68,16 @@ Inner<a>(x) => (y) { k = Constant<value_float: float = @a>() t = LeakyRelu<alpha
 Unused(x) => (y) { y = my.Unknown(x) }
 """
 
+NO_TRIPS = """(int64[3] x, float[N, 5] rows) => (y, trail) <int64 n = {{0}}> {{
+    w = Mul(x, x)
+    y, trail = Loop(n, "", w) <body = step(i, go, v) => (go, v, t) {{ {} }}>
+}}"""
+
+BATCHED_SCAN = """(int64[N] lengths, float[N, 2] start, float[N, 3, 2] a) => (float[N, 2] end, float[N, 3, 2] sums) {
+    end, sums = Scan(lengths, start, a) <num_scan_inputs = 1, directions = [1],
+        body = step(float[2] s, float[2] p) => (float[2] t, float[2] u) { t = Add(s, p) u = Neg(t) }>
+}"""
+
 
 def test_one_model_takes_either_branch_as_its_data_says():
     session = ingot.InferenceSession(tiny.data(BRANCH))
@@ -96,11 +106,7 @@ def test_a_loop_ends_by_its_count_or_its_condition(most, limit):
     ],
 )
 def test_a_loop_of_no_trips_gives_what_its_body_would(body, dtype, shape):
-    graph = f"""(int64[3] x, float[N, 5] rows, int64 n) => (y, trail) {{
-        w = Mul(x, x)
-        y, trail = Loop(n, "", w) <body = step(i, go, v) => (go, v, t) {{ {body} }}>
-    }}"""
-    y, trail = run_ingot(tiny.data(graph), {"x": np.arange(3), "rows": real(0, 5), "n": np.array(0)})
+    y, trail = run_ingot(tiny.data(NO_TRIPS.format(body)), {"x": np.arange(3), "rows": real(0, 5)})
     assert (y.tolist(), trail.dtype, trail.shape) == ([0, 1, 4], dtype, shape)
 
 
@@ -114,11 +120,7 @@ def test_a_scan_of_no_steps_gives_what_its_body_would():
 
 
 def test_a_scan_of_opset_8_stops_at_each_length():
-    graph = """(int64[N] lengths, float[N, 2] start, float[N, 3, 2] a) => (float[N, 2] end, float[N, 3, 2] sums) {
-        end, sums = Scan(lengths, start, a) <num_scan_inputs = 1, directions = [1],
-            body = step(float[2] s, float[2] p) => (float[2] t, float[2] u) { t = Add(s, p) u = Neg(t) }>
-    }"""
-    model = tiny.data(graph, 8)
+    model = tiny.data(BATCHED_SCAN, 8)
     assert_agrees(model, {"lengths": np.array([3, 1]), "start": real(2, 2), "a": real(2, 3, 2)})
     empty = run_ingot(model, {"lengths": np.zeros(0, np.int64), "start": real(0, 2), "a": real(0, 3, 2)})
     assert [y.shape for y in empty] == [(0, 2), (0, 3, 2)]

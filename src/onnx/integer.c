@@ -25,7 +25,7 @@ Value integer_mean(Call *c, Value x, unsigned axes) {
   int64_t count = rest->shape.dim[1];
   if (!tensor_count(x)) return filled(c, x->type, &shape, 0);
   if (count > INT32_MAX / 2 && ingot_type_bits(rest->type) == 32) rest = cast(c, rest, INGOT_INT64);
-  int64_t run = (ingot_type_bits(rest->type) == 32 ? INT32_MAX : INT64_MAX) / count;
+  int64_t run = MIN((ingot_type_bits(rest->type) == 32 ? INT32_MAX : INT64_MAX) / count, count);
   for (;;) {
     mean = add_optional(c, graph_reduce(c->g, OP_ADD, with(c, OP_DIV, rest, (double)count), 2), mean);
     rest = with(c, OP_FMOD, rest, (double)count);

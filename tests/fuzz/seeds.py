@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 import test_onnx_control as control
+import test_onnx_edges as edges
 import test_onnx_microsoft as microsoft
 import test_onnx_operators as operators
 import tiny
@@ -35,9 +36,18 @@ def seeds(build):
     for case in load_cases(build):
         names = [port.name for port in case.model.graph.input]
         yield with_constants(case.model, dict(zip(names, as_numpy(list(case.data_sets[0][0])), strict=False)))
-    for group in (*operators.GROUPS, microsoft.FUSED, microsoft.ATTENTION, microsoft.TO_FLOAT, microsoft.TO_CODES):
+    for group in (
+        *operators.GROUPS,
+        edges.DEGENERATE,
+        microsoft.FUSED,
+        microsoft.ATTENTION,
+        microsoft.TO_FLOAT,
+        microsoft.TO_CODES,
+    ):
         yield from (with_constants(onnx.load_from_string(one.values[0]), one.values[1]) for one in group)
     yield from map(tiny.data, (control.BRANCH, control.GROW, control.COLLECT, control.SCAN, control.FUNCTIONS))
+    yield tiny.data(control.NO_TRIPS.format("row = Gather(rows, i) t = NonZero(row)"))
+    yield tiny.data(control.BATCHED_SCAN, 8)
 
 
 if __name__ == "__main__":
