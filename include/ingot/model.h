@@ -122,7 +122,7 @@ typedef struct ingot_model_info {
   const char *const *data_files; /* the locations of the external data that was read from the disk */
   size_t data_file_count;
   uint64_t fingerprint; /* a hash of the graph, and of the weights that were read */
-  const char *refusal; /* without a device: why a load with one would refuse the model; else NULL */
+  const char *refusal;  /* without a device: why a load with one would refuse the model; else NULL */
 } ingot_model_info;
 
 /* The result lives as long as the model. */
