@@ -301,7 +301,7 @@ typedef struct ingot_kernel_desc {
   size_t spirv_bytes;
   bool full_subgroups; /* pin subgroups to the device's `subgroup_size`; needs INGOT_FEATURE_SHUFFLES */
 
-  /* Where the device can: keep NaN, infinity, signed zero and the denormals of fp16, and round to the nearest. */
+  /* Where the device can: keep NaN, infinity and signed zero, and give fp16 its denormals and the nearest value. */
   bool strict_floats;
 
   /* The kernel finds its place in a flat range as gl_GlobalInvocationID.y * gl_NumWorkGroups.x * gl_WorkGroupSize.x +

@@ -21,6 +21,7 @@ class Feature(enum.IntFlag):
     MATRIX_BFLOAT16 = 1 << 7
     FLOAT_ATOMICS = 1 << 8
     MATRIX_FLOAT32 = 1 << 9
+    SHUFFLES = 1 << 10
 
 
 class DeviceInfo(NamedTuple):

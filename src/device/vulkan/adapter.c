@@ -145,6 +145,9 @@ static void describe_floats(const Survey *survey, const Physical *physical, Adap
   adapter->floats = (FloatControls){WIDTHS(shaderSignedZeroInfNanPreserve),
                                     settable(WIDTHS(shaderRoundingModeRTE), v12->roundingModeIndependence, present),
                                     settable(WIDTHS(shaderDenormPreserve), v12->denormBehaviorIndependence, present)};
+  /* GPUs differ only in how they narrow to fp16. Asked to round fp32, a driver may make division exact, and slow. */
+  if (v12->roundingModeIndependence != VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE)
+    adapter->floats.round_to_nearest &= ~32u;
   adapter->ties_denormals = v12->denormBehaviorIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE;
 }
 
