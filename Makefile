@@ -114,8 +114,8 @@ test-windows test-arm64: test-%: .deps/%.cross
 # Vendors' compilers, from Debian's SUITE: trixie, sid or sid-arm64. See docs/platforms.md.
 FOR_ARM64 = $(filter %-arm64,$(SUITE))
 test-drivers: all .deps/drivers/trixie.done .deps/drivers/$(SUITE).done $(if $(FOR_ARM64),.deps/arm64.cross)
-	$(if $(FOR_ARM64),$(call build,$(BUILD)/arm64,--toolchain cmake/toolchains/arm64.cmake))
-	SUITE=$(SUITE) INGOT_BUILD=$(BUILD)$(if $(FOR_ARM64),/arm64) pytest -m drivers -rP tests/drivers
+	$(if $(FOR_ARM64),$(call build,$(BUILD)/$(SUITE),--toolchain cmake/toolchains/arm64.cmake -DINGOT_PYTHON=OFF,ingot_standin cli/all))
+	SUITE=$(SUITE) INGOT_BUILD=$(BUILD)$(if $(FOR_ARM64),/$(SUITE)) pytest -m drivers -rP tests/drivers
 
 # Needs clang with libFuzzer.
 fuzz: all .deps/test.python
