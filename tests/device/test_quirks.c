@@ -22,7 +22,7 @@ DEFINE_TEST(a_quirk_applies_to_its_driver_and_generation_alone) {
   };
   for (size_t i = 0; i < LENGTH(cases); i++) {
     ingot_device_info info = {.features = INGOT_FEATURE_MATRIX};
-    apply_quirks(&info, &cases[i].driver);
+    apply_quirks(&info, &(FloatControls){0}, &cases[i].driver);
     assert_true((info.features != 0) == cases[i].matrix && !info.matrix_off_why == cases[i].matrix);
     assert_true(info.max_loop_steps == cases[i].max_loop_steps && info.kind == cases[i].kind);
   }
@@ -31,7 +31,7 @@ DEFINE_TEST(a_quirk_applies_to_its_driver_and_generation_alone) {
 DEFINE_TEST(moltenvk_has_subgroups_on_apples_gpus_alone) {
   for (int apple = 0; apple < 2; apple++) {
     ingot_device_info info = {.features = INGOT_FEATURE_SUBGROUPS | INGOT_FEATURE_SHUFFLES};
-    apply_quirks(&info, &(Driver){VK_DRIVER_ID_MOLTENVK, .vendor = apple ? 0x106b : 0x8086});
+    apply_quirks(&info, &(FloatControls){0}, &(Driver){VK_DRIVER_ID_MOLTENVK, .vendor = apple ? 0x106b : 0x8086});
     assert_int_equal(info.features != 0, apple);
   }
 }

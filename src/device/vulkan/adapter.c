@@ -309,7 +309,7 @@ static ingot_status describe(Survey *survey, Physical *physical, Adapter *adapte
   describe_floats(survey, physical, adapter);
   describe_limits(survey, physical, adapter);
   TRY(describe_matrices(physical, &adapter->info));
-  apply_quirks(&adapter->info,
+  apply_quirks(&adapter->info, &adapter->floats,
                &(Driver){survey->v12.driverID, properties->driverVersion, survey->size_control.minSubgroupSize,
                          survey->dot_product.integerDotProduct4x8BitPackedMixedSignednessAccelerated,
                          properties->vendorID});

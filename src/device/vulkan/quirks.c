@@ -19,9 +19,10 @@ static const struct Quirk {
   uint32_t max_loop_steps; /* after which a thread's loops end early, with no error */
   bool layered;            /* runs on another API, so a native driver for the same GPU is better */
   bool hides_spills;       /* its statistics have no count of them */
+  bool rounds_to_nearest;  /* unasked; asked, it also makes every division exact, which slows GELU by 80% */
   bool loose_subgroups;    /* their size may differ from the one that it gives */
 } quirks[] = {
-    {VK_DRIVER_ID_NVIDIA_PROPRIETARY, .hides_spills = true},
+    {VK_DRIVER_ID_NVIDIA_PROPRIETARY, .hides_spills = true, .rounds_to_nearest = true},
     {VK_DRIVER_ID_MOLTENVK, is_not_apples, .loose_subgroups = true},
     {VK_DRIVER_ID_MESA_LLVMPIPE, before_mesa_26, .max_loop_steps = 65535},
     {VK_DRIVER_ID_MESA_LLVMPIPE, has_wide_subgroups, "lavapipe crashes on them when subgroups have over 8 threads"},
@@ -33,7 +34,7 @@ static const struct Quirk {
     {VK_DRIVER_ID_MESA_DOZEN, .layered = true},
 };
 
-void apply_quirks(ingot_device_info *info, const Driver *driver) {
+void apply_quirks(ingot_device_info *info, FloatControls *floats, const Driver *driver) {
   for (const struct Quirk *quirk = quirks; quirk < quirks + COUNT_OF(quirks); quirk++) {
     if (quirk->driver != driver->id || (quirk->applies && !quirk->applies(driver))) continue;
     if (quirk->matrix_off_why && info->features & INGOT_FEATURE_MATRIX) {
@@ -41,6 +42,7 @@ void apply_quirks(ingot_device_info *info, const Driver *driver) {
       info->matrix_off_why = quirk->matrix_off_why;
     }
     if (quirk->hides_spills) info->counts_spills = false;
+    if (quirk->rounds_to_nearest) floats->round_to_nearest = 0;
     if (quirk->loose_subgroups) info->features &= ~(uint32_t)(INGOT_FEATURE_SUBGROUPS | INGOT_FEATURE_SHUFFLES);
     if (quirk->max_loop_steps) info->max_loop_steps = quirk->max_loop_steps;
     if (quirk->layered) info->kind = MAX(info->kind, INGOT_DEVICE_VIRTUAL);

@@ -113,7 +113,7 @@ typedef struct Driver {
   uint32_t vendor;
 } Driver;
 
-void apply_quirks(ingot_device_info *info, const Driver *driver);
+void apply_quirks(ingot_device_info *info, FloatControls *floats, const Driver *driver);
 
 /* context.c */
 
