@@ -217,6 +217,12 @@ def test_no_backward_pass(torch, compiled):
         compiled(torch.nn.Linear(4, 4), options={"precision": "fp16"})(torch.ones(4)).sum().backward()
 
 
+def test_results_can_be_written_while_gradients_are_on(torch, compiled):
+    linear, x = torch.nn.Linear(4, 4), torch.ones(4)
+    first, _ = compiled(lambda x: linear(x).chunk(2))(x)
+    torch.testing.assert_close(first.add_(1), linear(x)[:2] + 1)
+
+
 def test_box_overlap_example(torch, root):
     import torchvision
 

@@ -15,14 +15,61 @@ pytestmark = pytest.mark.integration
 # How many samples of an operator are checked in each type. They are spread over all that it has.
 SAMPLES = {"float32": 10, "float16": 2, "bfloat16": 1, "int64": 2, "uint8": 1, "bool": 1}
 SAMPLES_AT_THREE_SIZES = 2
-UNDEFINED_RESULTS = ("empty", "new_empty", "resize", "as_strided", "nonzero_static", "jiterator")
+SEED = 42  # Random samples set this one themselves, which a trace leaves out.
+
+# These give memory that was never written, memory beyond a view, or singular vectors of either sign.
+UNDEFINED_RESULTS = ("empty", "new_empty", "resize", "as_strided", "svd_lowrank", "pca_lowrank")
+# Dynamo cannot trace the sample's own wrapper.
+UNTRACEABLE = ("max_pool2d_with_indices_backward",)
+# With NaN or infinities, a cast to an integer is undefined, and eager's result for the others depends on the size.
+FINITE_ONLY = (
+    "byte",
+    "char",
+    "short",
+    "int",
+    "long",
+    "nn.functional.gelu",
+    "nn.functional.scaled_dot_product_attention",
+)
+
+
+def own_operators():
+    """Overloads that PyTorch's samples miss, most of them with a Python number as an operand."""
+    import torch
+    from torch.testing._internal.common_dtype import _dispatch_dtypes
+    from torch.testing._internal.opinfo.core import OpInfo, SampleInput
+
+    aten, layer = torch.ops.aten, torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+
+    def integers(x):
+        modes = itertools.product((aten.div.Tensor_mode, aten.div.Scalar_mode), (3, -4), ("floor", "trunc", None))
+        quotients = [divide(x, y, rounding_mode=mode) for divide, y, mode in modes]
+        return x // 3, x // -4, x % -4, x.fmod(-4), x & 5, x | -6, x ^ 3, quotients
+
+    def others(x):
+        converted = torch.ops.prims.convert_element_type(x, torch.bfloat16)
+        return 2**x, x.clamp_max(1), x.prod(), x.scatter(2, x[..., :2].argsort(), 2.5), converted
+
+    def encoder(x, *w):
+        return aten._transformer_encoder_layer_fwd(x, 8, 2, *w[:4], False, False, 1e-5, *w[8:], *w[4:8])
+
+    def entry(function, dtype, *args):
+        def inputs(*arguments, **options):
+            yield SampleInput(torch.testing.make_tensor(2, 3, 8, dtype=dtype, device="cpu", low=-9, high=9), args=args)
+
+        return OpInfo(
+            f"own.{function.__name__}", op=function, dtypes=_dispatch_dtypes([dtype]), sample_inputs_func=inputs
+        )
+
+    weights = [weight.detach() for weight in layer.parameters()]
+    return [entry(integers, torch.int64), entry(others, torch.float32), entry(encoder, torch.float32, *weights)]
 
 
 def operators():
     from torch.testing._internal.common_methods_invocations import op_db
 
-    picked = [op for op in op_db if re.search(os.environ.get("OPERATORS", ""), op.name)]
-    return [op for op in picked if not op.name.startswith(UNDEFINED_RESULTS)]
+    picked = [op for op in op_db + own_operators() if re.search(os.environ.get("OPERATORS", ""), op.name)]
+    return [op for op in picked if not op.name.startswith(UNDEFINED_RESULTS + UNTRACEABLE)]
 
 
 class Call:
@@ -35,6 +82,7 @@ class Call:
         self.leaves, self.tree = torch.utils._pytree.tree_flatten(((sample.input, *sample.args), sample.kwargs))
         self.places = [i for i, leaf in enumerate(self.leaves) if isinstance(leaf, torch.Tensor)]
         self.tensors = [self.leaves[i] for i in self.places]
+        self.starts_with_reals = self.tensors and self.tensors[0].is_floating_point()
 
     def __call__(self, *tensors):
         leaves = list(self.leaves)
@@ -46,7 +94,7 @@ class Call:
     def eager(self, tensors):
         import torch
 
-        torch.manual_seed(0)
+        torch.manual_seed(SEED)
         return self(*(x.clone() for x in tensors))
 
     def accepts(self, tensors):
@@ -104,7 +152,7 @@ def traced(call):
     """The call compiled at its own sizes, and the ATen operators that Ingot runs. Dynamo would take far longer."""
     from torch._functorch.aot_autograd import aot_function, make_boxed_func
 
-    from ingot.torch import DECOMPOSITIONS, OPERATORS, Translation, resampling_kept_whole
+    from ingot.torch import DECOMPOSITIONS, OPERATORS, Translation, kept_whole
 
     on_ingot, traceable = set(), []
 
@@ -116,7 +164,7 @@ def traced(call):
 
     compiled = aot_function(call.__call__, compiler, decompositions=DECOMPOSITIONS)
     try:
-        with resampling_kept_whole():
+        with kept_whole():
             compiled(*(x.clone() for x in call.tensors))
     except Exception:
         if traceable:  # Otherwise Dynamo breaks the graph here.
@@ -128,7 +176,7 @@ def disagreement(call, compiled, tensors):
     import torch
 
     expected = call.eager(tensors)
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     actual = compiled(*(x.clone() for x in tensors))
     for ours, theirs in zip(*map(torch.utils._pytree.tree_leaves, (actual, expected)), strict=True):
         ours, theirs = torch.as_tensor(ours), torch.as_tensor(theirs)
@@ -162,7 +210,7 @@ def faults(op, reached):
                 if on_ingot:
                     calls.append(call)
                     yield call, compiled, call.tensors, "as it is"
-                if on_ingot and name == "float32" and call.tensors and call.tensors[0].is_floating_point():
+                if on_ingot and name == "float32" and op.name not in FINITE_ONLY and call.starts_with_reals:
                     yield call, compiled, call.spoiled(), "with NaN and infinities"
             growing = [call for call in calls if name == "float32" and any(x.numel() > 1 for x in call.tensors)]
             for call in spread(growing, SAMPLES_AT_THREE_SIZES):

@@ -13,7 +13,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
-from ._decompositions import DECOMPOSITIONS, resampling_kept_whole
+from ._decompositions import DECOMPOSITIONS, kept_whole
 from ._operators import OPERATORS
 from ._partition import Translation
 
@@ -30,7 +30,7 @@ def backend(graph: Any, example_inputs: Sequence[Any], options: dict[str, Any] |
         fw_compiler=lambda module, _: make_boxed_func(module.forward),
         decompositions=DECOMPOSITIONS,
     )
-    with resampling_kept_whole():
+    with kept_whole():
         compiled: Callable[..., Any] = compiler(graph, example_inputs)
     return functools.partial(_InferenceOnly.apply, compiled) if records_gradients else compiled
 
@@ -62,7 +62,8 @@ class _InferenceOnly(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(context: Any, compiled: Callable[..., Any], *args: Any) -> Any:
-        return tuple(compiled(*args))
+        # Autograd would forbid writes to a result that is a view.
+        return tuple(x.detach() if isinstance(x, torch.Tensor) else x for x in compiled(*args))
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:

@@ -51,23 +51,23 @@ def _resample(operator: Any, x: Any, sizes: Any, *settings: Any) -> Any:
 
 
 @contextlib.contextmanager
-def resampling_kept_whole() -> Iterator[None]:
-    """Tracing would decompose it unasked, into formulas that differ from eager where a scale leaves a size as it is."""
+def kept_whole() -> Iterator[None]:
+    """Tracing would decompose these unasked, into formulas that differ from eager, as at a scale that keeps a size."""
+    kernels: dict[Any, Any] = {aten.multi_margin_loss.default: None, aten.multilabel_margin_loss_forward.default: None}
+    for operator in (getattr(aten, name) for name in _RESAMPLING.split()):
+        kernels |= {operator.default: None, operator.vec: functools.partial(_resample, operator.default)}
     keys = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
-    saved = {}
+    saved = {overload: dict(overload.py_kernels) for overload in kernels}
 
-    def install(overload: Any, kernels: dict[Any, Any]) -> None:
+    def install(overload: Any, table: dict[Any, Any]) -> None:
         overload.py_kernels.clear()
-        overload.py_kernels.update(kernels)
+        overload.py_kernels.update({key: kernel for key, kernel in table.items() if kernel})
         overload._dispatch_cache.clear()
 
-    for operator in (getattr(aten, name) for name in _RESAMPLING.split()):
-        with_scales = dict.fromkeys(keys, functools.partial(_resample, operator.default))
-        for overload, ours in (operator.default, {}), (operator.vec, with_scales):
-            saved[overload] = dict(overload.py_kernels)
-            install(overload, {key: kernel for key, kernel in saved[overload].items() if key not in keys} | ours)
     try:
+        for overload, kernel in kernels.items():
+            install(overload, saved[overload] | dict.fromkeys(keys, kernel))
         yield
     finally:
-        for overload, kernels in saved.items():
-            install(overload, kernels)
+        for overload, table in saved.items():
+            install(overload, table)

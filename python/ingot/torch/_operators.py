@@ -117,8 +117,8 @@ def _integer_operands(g: Form, x: Value, y: Any) -> tuple[Value, Value]:
     return g.wide(x), g.wide(y)
 
 
-@_lowers("remainder.Scalar remainder.Tensor", 0)
-@_lowers("fmod.Scalar fmod.Tensor", 1)
+@_lowers("remainder.Scalar", 0)
+@_lowers("fmod.Scalar", 1)
 def _remainder(g: Form, fmod: int, x: Value, y: Any) -> Value:
     return g.Mod(*_integer_operands(g, x, y), fmod=fmod)
 
@@ -409,6 +409,7 @@ def _affine(g: Form, weight: Value | None, bias: Value | None, shape: Sequence[A
 
 @_lowers("native_layer_norm")
 def _layer_norm(g: Form, x: Value, shape: Sequence[Any], weight: Any, bias: Any, epsilon: float) -> Results:
+    require(not all(is_surely(size, 1) for size in shape))  # A driver may take x - x for zero, even if x is NaN.
     affine = _affine(g, weight, bias, shape)
     return g.LayerNormalization(_real(g, x), *affine, axis=-len(shape), epsilon=float(epsilon)), None, None
 
@@ -586,9 +587,9 @@ def _interpolate(g: Form, cubic: bool, x: Value, sizes: Sequence[Any], align_cor
 
 @_lowers("grid_sampler_2d")
 def _grid_sample(g: Form, x: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
-    require(mode == 0)
-    named = {"padding_mode": ("zeros", "border", "reflection")[padding], "align_corners": int(align_corners)}
-    return g.GridSample(_real(g, x), _real(g, grid), mode="linear", **named)
+    # Eager rounds coordinates to a narrower type, and its other paddings leave out taps that ONNX weighs with zero.
+    require(mode == padding == 0 and x.dtype == torch.float32)
+    return g.GridSample(x, grid, mode="linear", align_corners=int(align_corners))
 
 
 # Attention

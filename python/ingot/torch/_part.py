@@ -39,7 +39,8 @@ class Part:
     ) -> None:
         self.options = dict(options)
         self.frozen = self.options.pop("frozen", False)
-        self.weights, self.data = [node.name for node in weights], [node.name for node in data]
+        self.weights = [node.name for node in weights]
+        self.data = [(node.name, node.meta["val"].dtype) for node in data]
         self.sizes: list[tuple[Any, type]] = []
         self.sessions: dict[tuple[int, ...], _Session] = {}
 
@@ -109,7 +110,9 @@ class Part:
         self.sessions[key] = session
         if len(self.sessions) > _MOST_SESSIONS:
             del self.sessions[next(iter(self.sessions))]
-        feed = dict(zip(self.data, map(as_array, tensors[len(weights) :]), strict=False))
+        # A few eager operators give another type than PyTorch's tracing says.
+        data = zip(self.data, tensors[len(weights) :], strict=False)
+        feed = {name: as_array(x if x.dtype is dtype else x.to(dtype)) for (name, dtype), x in data}
         for name, size in zip(self.size_names, sizes, strict=True):
             feed[name] = np.array(size, np.int64 if type(size) is int else np.float32)
         results = []

@@ -128,10 +128,10 @@ class _Cutter:
 
     def cut(self) -> Callable[..., Any]:
         for node in self.nodes:
-            if node in self.views or self._is_size(node) or node in self.placed:
+            joins_its_tuple = node.target is operator.getitem and node in self.forms
+            if joins_its_tuple or node in self.views or self._is_size(node):
                 continue
             if node in self.forms:
-                # The items of a tuple stay with it.
                 items = [user for user in node.users if user.target is operator.getitem and user in self.nodes]
                 self.open |= dict.fromkeys([node, *items])
                 continue
