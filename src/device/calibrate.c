@@ -17,8 +17,8 @@ enum {
 };
 enum { FLOAT32, MEMORY, FLOAT16, MATRIX, KERNELS };
 
-/* A trial is repeated with more work until it lasts this long. Past the limit, what is unmeasured keeps its guess. */
-static const double trial_seconds = 2e-3, limit_seconds = 0.2;
+/* A trial is repeated with more work until it lasts this long. Past the limit, a rate keeps at least its guess. */
+static const double trial_seconds = 2e-3, limit_seconds = 0.15;
 /* Of the guesses, which err towards short submissions. */
 static const double cycles_in_a_second = 5e8;
 
@@ -51,16 +51,17 @@ static ingot_status time_once(Calibration *c, int kernel, uint32_t groups, uint3
 /* The `work` that is done in a second. The memory's kernel does it in each dispatch, and the others in each round. */
 static ingot_status measure(Calibration *c, int kernel, uint32_t groups, double work, double *rate) {
   bool repeated = kernel == MEMORY;
-  uint32_t amount = 1, most = repeated ? MOST_DISPATCHES : MOST_ROUNDS;
-  double best = 0, seconds;
-  /* The first trial may include the driver's compiling, and any may be disturbed, so two must be long enough. */
-  for (int long_ones = 0; c->kernels[kernel] && long_ones < 2 && clock_seconds() < c->end;) {
+  uint32_t most = repeated ? MOST_DISPATCHES : MOST_ROUNDS;
+  double best = 0, before = 0, seconds;
+  bool settled = false;
+  for (uint32_t amount = 1; c->kernels[kernel] && !settled && clock_seconds() < c->end; before = seconds) {
     TRY(time_once(c, kernel, groups, repeated ? groups * THREADS : amount, repeated ? amount : 1, &seconds));
-    if (best && (seconds >= trial_seconds || amount == most)) long_ones++;
     best = fmax(best, work * amount / seconds);
-    if (seconds < trial_seconds && amount < most) amount *= 4;
-    if (long_ones) *rate = best;
+    /* A trial may be long because the driver compiles, or another process has the GPU. Then more work adds no time. */
+    settled = amount == most || (before >= trial_seconds && seconds >= 1.5 * before);
+    amount = MIN(amount * (seconds < trial_seconds ? 4 : 2), most);
   }
+  *rate = settled ? best : fmax(best, *rate);
   return INGOT_OK;
 }
 
@@ -101,6 +102,7 @@ static ingot_status measure_all(Calibration *c, ingot_rates *rates) {
   uint32_t group_bytes = THREADS * CHAINS * VECTOR_BYTES, copiers = (uint32_t)(bytes / group_bytes);
   uint32_t groups = MIN(GROUPS_PER_UNIT * info->compute_units, copiers);
   double chains = (double)groups * THREADS * CHAINS, barriers = 1 / rates->barrier;
+  c->end = clock_seconds() + limit_seconds;
   TRY(measure(c, FLOAT32, groups, 8 * chains, &rates->float32));
   TRY(measure(c, MEMORY, copiers, 2.0 * copiers * group_bytes, &rates->bytes));
   if (shape)
@@ -117,8 +119,9 @@ void guess_rates(ingot_device_info *info) {
   ingot_rates cycle = info->architecture.cycle;
   /* A core of a CPU does about a sixteenth of what the unit that it imitates does. */
   double cycles = cycles_in_a_second * info->compute_units / (info->kind == INGOT_DEVICE_SOFTWARE ? 16 : 1);
-  info->second = (ingot_rates){cycle.float32 * cycles, cycle.float16 * cycles, cycle.float32 * cycles,
-                               cycle.bytes * cycles, cycle.barrier / cycles_in_a_second};
+  double matrix = info->kind == INGOT_DEVICE_SOFTWARE ? cycle.float32 : MAX(cycle.matrix, cycle.float32);
+  info->second = (ingot_rates){cycle.float32 * cycles, cycle.float16 * cycles, matrix * cycles, cycle.bytes * cycles,
+                               cycle.barrier / cycles_in_a_second};
 }
 
 ingot_status device_calibrate(ingot_device *device) {
@@ -132,7 +135,7 @@ ingot_status device_calibrate(ingot_device *device) {
   if (is_known) memcpy(&info->second, known.data, sizeof rates);
   free(known.data);
   if (is_known || !compiler_present) return INGOT_OK;
-  Calibration c = {{device}, .end = clock_seconds() + limit_seconds};
+  Calibration c = {{device}};
   ingot_status status = measure_all(&c, &rates);
   for (int i = 0; i < KERNELS; i++) ingot_kernel_release(c.kernels[i]);
   ingot_buffer_release(c.buffer);

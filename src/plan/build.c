@@ -181,7 +181,11 @@ static bool distrusts(Builder *b, NodeKind kind, Verdict *verdict) {
   for (size_t i = 0; i < s->nodes.count; i++) used |= s->nodes.at[i]->kind == kind && !node_is_given(s->nodes.at[i]);
   if (!used || !b->target.fragment.m || b->target.scalar) return false;
   if (!*verdict && !b->may_compute) graph_refuse(s->g, "the plan needs a new kernel");
-  if (!*verdict) arena_check(s->g->arena, probe_template(b->plan->runtime->device, kind, verdict));
+  if (!*verdict) {
+    double start = clock_seconds();
+    arena_check(s->g->arena, probe_template(b->plan->runtime->device, kind, verdict));
+    b->plan->runtime->compile_seconds += clock_seconds() - start;
+  }
   return *verdict == VERDICT_FAILED;
 }
 
