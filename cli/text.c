@@ -41,12 +41,12 @@ static unsigned char *put_character(unsigned char *out, uint32_t code) {
 }
 
 static unsigned char *to_utf8(const char *path, const Encoding *encoding, const unsigned char *data, size_t *size) {
-  if (*size % encoding->width)
-    die(EXIT_FAILURE, "%s is marked as %s, and ends within a character", path, encoding->name);
   unsigned char *text = allocate(*size + 1, 2), *out = text;
   for (size_t at = 0; at < *size; at += encoding->width) {
+    if (*size - at < encoding->width)
+      die(EXIT_FAILURE, "%s is marked as %s, and ends within a character", path, encoding->name);
     uint32_t code = code_unit(encoding, data + at);
-    bool opens_pair = encoding->width == 2 && code >> 10 == 0xd800 >> 10 && at + 2 < *size;
+    bool opens_pair = encoding->width == 2 && code >> 10 == 0xd800 >> 10 && at + 4 <= *size;
     if (opens_pair && code_unit(encoding, data + at + 2) >> 10 == 0xdc00 >> 10) {
       at += 2;
       code = 0x10000 + ((code & 0x3ff) << 10 | (code_unit(encoding, data + at) & 0x3ff));
