@@ -137,7 +137,9 @@ def test_operators_without_a_form_run_in_eager(torch, compiled, parts, in_eager)
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic"])
 def test_scales_that_sizes_do_not_follow(torch, compiled, mode):
     def model(x):
-        return [torch.nn.functional.interpolate(x.tanh(), scale_factor=scale, mode=mode) for scale in (1.1, 2.1, 0.7)]
+        return [
+            torch.nn.functional.interpolate(x.tanh(), scale_factor=scale, mode=mode) for scale in (1.1, 2.1, 0.7, 2)
+        ]
 
     fast = compiled(model)
     for shape in (9, 9), (10, 31), (7, 70), (23, 12):

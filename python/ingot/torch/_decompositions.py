@@ -46,7 +46,9 @@ _RESAMPLING = """
 
 def _resample(operator: Any, x: Any, sizes: Any, *settings: Any) -> Any:
     *align_corners, scales = settings
-    sizes = sizes or [torch.sym_int(size * scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
+    if not sizes:
+        factors = [int(scale) if type(scale) is float and scale.is_integer() else scale for scale in scales]
+        sizes = [torch.sym_int(size * factor) for size, factor in zip(x.shape[2:], factors, strict=True)]
     return operator(x, sizes, *align_corners, *(scales or ()))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._form import Form, Value, plain, require
+from .._form import Form, Value, is_surely, plain, require
 from .registry import Results, lowers, per_axis, real
 
 
@@ -86,6 +86,12 @@ def _step(g: Form, length: Any, count: Any, scale: Any) -> Value:
 def _nearest(g: Form, offset: float, x: Value, sizes: Sequence[Any], *scales: Any) -> Value:
     y = real(g, x)
     for axis, (count, scale) in enumerate(itertools.zip_longest(sizes, scales), 2):
+        # A power of two rounds nowhere, and repeating each element is a view.
+        factor = next((k for k in (1, 2, 4, 8) if is_surely(count - k * x.shape[axis], 0)), None)
+        if factor and (not scale or scale == factor):
+            y = g.Expand(g.Unsqueeze(y, [axis + 1]), [factor, *[1] * (x.rank - 1 - axis)])
+            y = g.reshape(y, [*g.result.shape[: axis + 1], *x.shape[axis + 1 :]])
+            continue
         places = (g.wide(g.Range(0, count, 1)) + offset) * _step(g, x.shape[axis], count, scale)
         y = g.Gather(y, g.Min(g.cast(places, torch.int64), x.shape[axis] - 1), axis=axis)
     return y
