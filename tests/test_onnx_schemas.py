@@ -17,6 +17,7 @@ from onnxruntime.capi._pybind_state import get_all_operator_schema
 import ingot
 import node_tests
 import operator_table
+import test_onnx_classic as classic
 import test_onnx_microsoft as microsoft
 import test_onnx_operators as operators
 import tiny
@@ -32,7 +33,6 @@ HARMLESS = {
     "MatMulNBits.accuracy_level": "permits less accuracy",
     "LinearAttention.chunk_size": "a hint about speed",
     "TopK.sorted": "permits any order",
-    "Dropout.seed": "only for training, which is refused",
     "Attention.rotary_embedding_dim": "only with do_rotary, which is refused",
     "GroupQueryAttention.*_norm_epsilon": "only with the norms' weights, which are refused",
     "RotaryEmbedding.scale": "ONNX Runtime's own operator does not apply it",
@@ -101,6 +101,7 @@ def samples(build):
             found[qualified(node.domain, node.op_type)].append((model, feed))
 
     groups = [SAMPLES, microsoft.FUSED, microsoft.ATTENTION, microsoft.TO_FLOAT, microsoft.TO_CODES, *operators.GROUPS]
+    groups += classic.GROUPS
     for model, feed in (one.values for group in groups for one in group):
         add(onnx.load_from_string(model), feed)
     for one in node_tests.load_cases(build):
@@ -229,7 +230,6 @@ GROUPED = (
         ("(float[N] x) => (y) { y, more = Neg(x) }", "the output 'more' is not supported"),
         ("(float[N, 1, L] x) => (y) { y = Conv(x) }", "the input W is missing"),
         ("(float[N, 1, A, B, C, D] x) => (y) { y = MaxPool<kernel_shape = [1, 1, 1, 1]>(x) }", "over 3 axes"),
-        ("(float[N] x) => (y) <bool t = {1}> { y = Dropout(x, , t) }", "training is not supported"),
         ("(float[2] x, float[3] z) => (y) { y = Add(x, z) }", "Add node 'y'"),
         ("(float[2] x) => (y) { y = Gemm(x, x) }", "the input 'x' (B) has the shape [2], and must have 2 axes"),
         ("(float[1, 1, 5] x) => (y) { y = Conv<kernel_shape = [3]>(x, x) }", "'kernel_shape' is not the shape"),

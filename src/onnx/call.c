@@ -198,6 +198,11 @@ const Attribute *attr_floats(Call *c, const char *name) {
   return a;
 }
 
+Value attr_vector(Call *c, const char *name) {
+  const Attribute *a = attr_floats(c, name);
+  return a && a->count ? graph_constant(c->g, INGOT_FLOAT32, SHAPE((int64_t)a->count), a->floats) : NULL;
+}
+
 Ints list_argument(Call *c, size_t index, const char *name) {
   Value list = optional_input(c, index);
   require(c, !list || !attribute(c, name), "'%s' is given both as an input and as an attribute", name);

@@ -113,6 +113,9 @@ int attr_choice(Call *c, const char *name);
 /* NULL if not given. */
 const Attribute *attr_floats(Call *c, const char *name);
 
+/* The same list as a constant; NULL if it is empty too. */
+Value attr_vector(Call *c, const char *name);
+
 /* A list that was an attribute in early opsets and is an input in later ones. */
 Ints list_argument(Call *c, size_t index, const char *name);
 

@@ -7,10 +7,11 @@
 #include <math.h>
 
 /* The families of operators. Each table ends with an empty row. */
-extern const Operator algebra_operators[], attention_operators[], control_operators[], elementwise_operators[],
-    generate_operators[], index_operators[], normalize_operators[], pool_operators[], product_operators[],
-    quantize_operators[], random_operators[], recurrent_operators[], reduce_operators[], resize_operators[],
-    sample_operators[], select_operators[], sequence_operators[], shape_operators[], signal_operators[];
+extern const Operator algebra_operators[], attention_operators[], control_operators[], diffusion_operators[],
+    packed_operators[], elementwise_operators[], generate_operators[], index_operators[], normalize_operators[],
+    pool_operators[], product_operators[], quantize_operators[], random_operators[], recurrent_operators[],
+    reduce_operators[], resize_operators[], sample_operators[], select_operators[], sequence_operators[],
+    shape_operators[], signal_operators[];
 
 /* Maps */
 
@@ -150,6 +151,9 @@ Value reduce_axis(Call *c, Op op, Value x, int axis); /* drops the axis */
 /* The norm of the order that the node's attribute `p` gives, widened. */
 Value lp_norm(Call *c, Value x, unsigned axes);
 
+/* [N, C, ...] to [N, groups, C / groups, ...], widened, with the mean 0 and the variance 1 in each group. */
+Value standardize_groups(Call *c, Value x, int64_t groups);
+
 /* The int32 position of the first or last MIN or MAX, with the axis kept. A NaN wins. */
 Value position_of_extreme(Call *c, Op op, Value x, int axis, bool last);
 
@@ -168,6 +172,8 @@ Value is_odd(Call *c, Value x);                 /* of a whole number of any type
 static inline Value swish(Call *c, Value x, double alpha) {
   return multiply(c, x, unary(c, OP_SIGMOID, times(c, x, alpha)));
 }
+
+Value gelu(Call *c, Value x, bool approximate);
 
 /* The one-input operator of that name on `x`. NAN picks a parameter's default. */
 Value activation(Call *c, const char *name, Value x, double alpha, double beta);
@@ -192,7 +198,8 @@ static inline int64_t window_span(const Window *w, int axis) { return (w->size[a
 
 Ints taps_of(Value weights);
 
-/* graph_integer_conv, with the node's attributes. */
+/* graph_conv and graph_integer_conv, with the node's attributes. */
+Value convolve(Call *c, Value x, Value weights);
 Value convolve_steps(Call *c, Value x, Value weights);
 
 /* AveragePool, with the node's attributes. */

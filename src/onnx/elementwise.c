@@ -3,7 +3,7 @@
 
 /* Activations */
 
-static Value gelu(Call *c, Value x, bool approximate) {
+Value gelu(Call *c, Value x, bool approximate) {
   Value curve = approximate
                     ? unary(c, OP_TANH, times(c, add(c, x, times(c, power(c, x, 3), 0.044715)), M_2_SQRTPI * M_SQRT1_2))
                     : unary(c, OP_ERF, times(c, x, M_SQRT1_2));
@@ -126,6 +126,11 @@ static Value lower_prelu(Call *c) {
   Value x = input(c, 0), slope = input(c, 1);
   if (c->opset < 7 && rank_of(slope) == 1 && rank_of(x) > 1) slope = along(c, slope, 1, rank_of(x));
   return if_negative(c, x, multiply(c, x, slope));
+}
+
+static Value lower_image_scaler(Call *c) {
+  Value x = input_of_rank(c, 0, 4), y = times(c, as_real(c, x), attr_float(c, "scale", 1));
+  return cast(c, add_optional(c, y, along(c, attr_vector(c, "bias"), 1, 4)), x->type);
 }
 
 /* Arithmetic */
@@ -280,6 +285,7 @@ const Operator elementwise_operators[] = {
     {"GreaterOrEqual", "A B", lower_swapped, OP_LESS_EQUAL},
     {"HardSigmoid", "X; alpha beta", lower_curve, HARD_SIGMOID},
     {"HardSwish", "X", lower_curve, HARD_SWISH},
+    {"ImageScaler", "input; bias scale", lower_image_scaler},
     {"IsInf", "X; detect_negative detect_positive", lower_is_inf},
     {"IsNaN", "X", lower_unary, OP_IS_NAN},
     {"LeakyRelu", "X; alpha", lower_curve, LEAKY_RELU},

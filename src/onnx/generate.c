@@ -76,19 +76,9 @@ static Value lower_one_hot(Call *c) {
   return where(c, hot, pick(c, values, 0, 1), pick(c, values, 0, 0));
 }
 
-static Value lower_dropout(Call *c) {
-  Value x = input(c, 0);
-  set_output(c, 1, filled(c, c->opset < 10 ? x->type : INGOT_BOOL, &x->shape, 1));
-  bool training = optional_input(c, 2) ? read_int(c, input(c, 2)) : !attr_int(c, "is_test", 1);
-  if (training && (optional_input(c, 1) ? read_number(c, input(c, 1)) : attr_float(c, "ratio", 0.5)) != 0)
-    call_refuse(c, "training is not supported");
-  return x;
-}
-
 const Operator generate_operators[] = {
     {"Constant", "; sparse_value value value_float value_floats value_int value_ints", lower_constant},
     {"ConstantOfShape", "input; value", lower_constant_of_shape},
-    {"Dropout", "data ratio? training_mode? -> output mask; is_test ratio seed", lower_dropout},
     {"EyeLike", "input; dtype=TYPE k", lower_eye_like},
     {"OneHot", "indices depth values; axis", lower_one_hot},
     {"Range", "start limit delta; stash_type", lower_range},

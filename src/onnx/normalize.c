@@ -77,10 +77,14 @@ static Value lower_instance_normalization(Call *c) {
   return grouped ? reshape(c, y, &given->shape) : y;
 }
 
+Value standardize_groups(Call *c, Value x, int64_t groups) {
+  x = split_axis(c, x, 1, groups);
+  return standardize(c, x, axes_between(2, rank_of(x)), epsilon_of(c), true, NULL);
+}
+
 /* Before opset 21, the scale and the shift had an entry for each group. */
 static Value lower_group_normalization(Call *c) {
-  Value x = split_axis(c, input(c, 0), 1, attr_size(c, "num_groups", 0, 1));
-  Value y = standardize(c, x, axes_between(2, rank_of(x)), epsilon_of(c), true, NULL);
+  Value y = standardize_groups(c, input(c, 0), attr_size(c, "num_groups", 0, 1));
   return c->opset < 21 ? merge_axes(c, scale_and_shift_channels(c, y), 1, 3)
                        : scale_and_shift_channels(c, merge_axes(c, y, 1, 3));
 }

@@ -118,6 +118,11 @@ Window read_window(Call *c, const Shape *shape, Ints taps) {
 
 Ints taps_of(Value weights) { return (Ints){weights->shape.dim + 2, (size_t)MAX(rank_of(weights) - 2, 0)}; }
 
+Value convolve(Call *c, Value x, Value weights) {
+  Window window = read_window(c, &x->shape, taps_of(weights));
+  return graph_conv(c->g, x, weights, &window, attr_size(c, "group", 1, 1));
+}
+
 Value convolve_steps(Call *c, Value x, Value weights) {
   Window window = read_window(c, &x->shape, taps_of(weights));
   return graph_integer_conv(c->g, x, weights, &window, attr_size(c, "group", 1, 1));
@@ -132,8 +137,7 @@ static Value lower_conv(Call *c) {
     Value scale = multiply(c, x->scale, flatten(c, weights->scale));
     return add_bias(c, dequantize(c, sums, along(c, scale, 1, rank_of(sums)), NULL));
   }
-  Window window = read_window(c, &input(c, 0)->shape, taps_of(input(c, 1)));
-  return add_bias(c, graph_conv(c->g, x->tensor, weights->tensor, &window, attr_size(c, "group", 1, 1)));
+  return add_bias(c, convolve(c, input(c, 0), input(c, 1)));
 }
 
 static Value lower_fused_conv(Call *c) {

@@ -50,8 +50,22 @@ static Value lower_multinomial(Call *c) {
   return cast(c, classes, attr_type(c, "dtype", INGOT_INT32));
 }
 
+static Value lower_dropout(Call *c) {
+  Value x = input(c, 0), ratio = optional_input(c, 1), kept = filled(c, INGOT_BOOL, &x->shape, 1), y = x;
+  if (optional_input(c, 2) ? read_int(c, input(c, 2)) : !attr_int(c, "is_test", 1)) {
+    ratio = ratio ? reshape(c, as_real(c, ratio), SCALAR_SHAPE)
+                  : graph_number(c->g, INGOT_FLOAT32, attr_float(c, "ratio", 0.5));
+    kept = less(c, cast(c, ratio, INGOT_FLOAT32), uniform(c, &x->shape));
+    y = as_real(c, x);
+    y = keep_where(c, kept, divide(c, y, subtract(c, number(c, y, 1), cast(c, ratio, y->type))), 0);
+  }
+  set_output(c, 1, cast(c, kept, c->opset < 10 ? x->type : INGOT_BOOL));
+  return cast(c, y, x->type);
+}
+
 const Operator random_operators[] = {
     {"Bernoulli", "input; dtype=TYPE seed", lower_bernoulli},
+    {"Dropout", "data ratio? training_mode? -> output mask; is_test ratio seed", lower_dropout},
     {"Multinomial", "input; dtype=TYPE sample_size seed", lower_multinomial},
     {"RandomNormal", "; dtype=TYPE mean scale seed shape", lower_random, NORMAL},
     {"RandomNormalLike", "input; dtype=TYPE mean scale seed", lower_random, NORMAL},

@@ -202,6 +202,20 @@ static Value lower_center_crop_pad(Call *c) {
   return x;
 }
 
+/* The border is left, top, right and bottom. A `scale` is the height and the width, and overrules the last two. */
+static Value lower_crop(Call *c) {
+  Value x = input_of_rank(c, 0, 4);
+  Ints border = attr_ints(c, "border"), sizes = attr_ints(c, "scale");
+  require(c, border.count == 4 && (!sizes.count || sizes.count == 2), "'border' must have 4 entries, and 'scale' 2");
+  for (int i = 0; i < 2; i++) {
+    int64_t start = checked_size(c, "border", border.at[1 - i], 0), rest = x->shape.dim[2 + i] - start;
+    int64_t size = sizes.count ? sizes.at[i] : rest - checked_size(c, "border", border.at[3 - i], 0);
+    require(c, size >= 0 && size <= rest, "the crop does not fit the shape %s", shape_text(c->g, &input(c, 0)->shape));
+    x = slice(c, x, 2 + i, start, size);
+  }
+  return x;
+}
+
 /* Whether a block's place varies faster than the channel, in the deep form. */
 static bool is_channel_first(Call *c) { return attr_choice(c, "mode"); }
 
@@ -224,6 +238,7 @@ static Value lower_space_to_depth(Call *c) {
 const Operator shape_operators[] = {
     {"CenterCropPad", "input_data shape; axes", lower_center_crop_pad},
     {"Concat", "inputs*; axis", lower_concat},
+    {"Crop", "input; border scale", lower_crop},
     {"DepthToSpace", "input; blocksize mode=DCR|CRD", lower_depth_to_space},
     {"Expand", "input shape", lower_expand},
     {"Flatten", "input; axis", lower_flatten},
