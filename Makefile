@@ -106,9 +106,10 @@ cross-macos: metal-build
 	scripts/cross-macos.sh $(BUILD)/metal $(JOBS)
 
 # Other systems, from x86-64 Debian; see docs/platforms.md.
+test-arm64: SKIPPED := -E 'staged|wide|faults' # Each takes minutes under QEMU.
 test-windows test-arm64: test-%: .deps/%.cross
 	$(call build,$(BUILD)/$*,--toolchain cmake/toolchains/$*.cmake)
-	INGOT_CACHE_DIR=$(INGOT_BUILD)/$*/kernel-cache scripts/cross-run.sh $* ctest --test-dir $(BUILD)/$* --output-on-failure
+	scripts/cross-run.sh $* env $(call ctest,$(BUILD)/$*) $(SKIPPED)
 	INGOT_BUILD=$(BUILD)/$* scripts/cross-run.sh $* pytest -m cross tests/cross
 
 # Vendors' compilers, from Debian's SUITE: trixie, sid or sid-arm64. See docs/platforms.md.

@@ -186,7 +186,8 @@ static int dispatch(const Command *command, int argc, char **argv) {
     const char *expected = option->parse(value, (char *)&options + option->field);
     if (expected) die(EXIT_USAGE, "--%s \"%s\": expected %s", option->name, value, expected);
   }
-  while (*argv && *++argv) parse_word(*argv, &operands);
+  if (*argv) argv++;
+  while (*argv) parse_word(*argv++, &operands);
 
   size_t wanted = command->bit & WITH_MODEL ? 1 : 0;
   if (operands.count < wanted) die(EXIT_USAGE, "no model given; see `ingot %s --help`", command->name);

@@ -106,7 +106,7 @@ void make_folders(const char *path) {
 }
 
 static void discard_output(int number) {
-  if (partial_path) file_remove(partial_path);
+  if (partial_path) file_remove(partial_path); /* NOLINT(bugprone-signal-handler): on POSIX it is unlink */
   signal(number, SIG_DFL);
   raise(number);
 }

@@ -30,7 +30,7 @@ keep_licence() {
 from_source() (
   mkdir "$work/$1" && cd "$work/$1"
   {
-    "${apt[@]}" source --download-only "$1" && dpkg-source ${patches:-} --extract ./*.dsc source && cd source && "${@:3}"
+    "${apt[@]}" source --download-only "$1" && dpkg-source ${patches:+"$patches"} --extract ./*.dsc source && cd source && "${@:3}"
   } &>"$work/log" || { cat "$work/log" >&2 && exit 1; }
   read -ra licences <<<"$2"
   keep_licence "$1" "${licences[@]}"

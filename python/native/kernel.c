@@ -42,7 +42,8 @@ static PyObject *launch(PyObject *module, PyObject *args) {
   size_t count = (size_t)PyList_Size(list);
   ingot_argument *arguments = PyMem_Calloc(count, sizeof *arguments);
   ingot_tensor *tensors = PyMem_Calloc(count, sizeof *tensors);
-  bool converted = (arguments && tensors) || PyErr_NoMemory();
+  bool converted = arguments && tensors;
+  if (!converted) PyErr_NoMemory();
   for (size_t i = 0; converted && i < count; i++) {
     PyObject *item = PyList_GetItem(list, (Py_ssize_t)i);
     if (PyBytes_Check(item))

@@ -127,8 +127,9 @@ DEFINE_TEST(a_kernel_describes_its_parameters) {
 }
 
 DEFINE_TEST(strict_floats_keep_special_values) {
-  /* That version of lavapipe drops operations with a literal zero, whatever is asked of it. */
-  if (strstr(ingot_device_describe(device)->driver, "llvmpipe Mesa 22.")) skip();
+  /* Those versions of lavapipe drop operations with a literal zero, whatever is asked of them. */
+  const char *driver = ingot_device_describe(device)->driver;
+  if (strstr(driver, "llvmpipe Mesa 22.") || strstr(driver, "llvmpipe Mesa 25.0.")) skip();
   ingot_kernel_desc desc = {
     .strict_floats = true,
     .glsl = GLSL(
