@@ -18,6 +18,8 @@ import ingot
 import node_tests
 import operator_table
 import test_onnx_classic as classic
+import test_onnx_decoders as decoders
+import test_onnx_experts as experts
 import test_onnx_microsoft as microsoft
 import test_onnx_operators as operators
 import tiny
@@ -30,11 +32,11 @@ HARMLESS = {
     "*Normalization.stash_type": "statistics are at least float32",
     "Range.stash_type": "the same",
     "Attention.softmax_precision": "the same",
-    "MatMulNBits.accuracy_level": "permits less accuracy",
+    "*.accuracy_level": "permits less accuracy",
     "LinearAttention.chunk_size": "a hint about speed",
     "TopK.sorted": "permits any order",
     "Attention.rotary_embedding_dim": "only with do_rotary, which is refused",
-    "GroupQueryAttention.*_norm_epsilon": "only with the norms' weights, which are refused",
+    "MatMulBnb4.training_mode": "only for gradients",
     "RotaryEmbedding.scale": "ONNX Runtime's own operator does not apply it",
     "EmbedLayerNormalization.mask_index_type": "for shape inference",
     "Optional.type": "the type of no value",
@@ -102,6 +104,7 @@ def samples(build):
 
     groups = [SAMPLES, microsoft.FUSED, microsoft.ATTENTION, microsoft.TO_FLOAT, microsoft.TO_CODES, *operators.GROUPS]
     groups += classic.GROUPS
+    groups += [decoders.SAMPLES, experts.SAMPLES]
     for model, feed in (one.values for group in groups for one in group):
         add(onnx.load_from_string(model), feed)
     for one in node_tests.load_cases(build):
@@ -208,9 +211,7 @@ CALLS = """(float[N, 3] x) => (y) { y = my.F<how = "mirror">(x) }
 NESTED = """(float[N] x, bool c) => (y) {
     y = If(c) <then_branch = a() => (p) { p = Neg(x) }, else_branch = b() => (q) { q = Relu<alpha = 1.0>(x) }>
 }"""
-GROUPED = (
-    "y = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(x, x, x, , , n, n, , , , , , , , gain)"
-)
+GROUPED = "y = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(x, x, x, , , n, n, , , , , , gain)"
 
 
 @pytest.mark.parametrize(
@@ -224,7 +225,7 @@ GROUPED = (
         ("(string[N] x) => (y) { y = Size(x) }", "'x' has string type"),
         (
             f"(float[B, T, 8] x, int32[B] n, float[8] gain) => (y) {{ {GROUPED} }}",
-            "'gain' (q_norm_weight) is not supported",
+            "'gain' (k_scale) is not supported",
         ),
         ("(float[N] x) => (y) { y = Neg(x, x) }", "the input 'x' is not supported"),
         ("(float[N] x) => (y) { y, more = Neg(x) }", "the output 'more' is not supported"),

@@ -8,7 +8,7 @@ typedef struct Attention {
   Value q, k, v;
   Value bias, allowed; /* optional */
   Value used;          /* optional: false at the keys that no query may see, which may hold anything */
-  Value sink;          /* optional: a score that takes a share of the softmax and has no value */
+  Value sink;          /* optional: the score of the last key, which add_sink has put there */
   bool may_be_empty;   /* a query may have no key left, and then gives zeros */
   Value stages[STAGE_COUNT];
 } Attention;
@@ -48,29 +48,36 @@ static Value weigh_values(Call *c, const Attention *a, Value weights) {
   return merge_axes(c, graph_matmul(c->g, cast(c, weights, a->v->type), used_rows(c, a, a->v)), 1, 3);
 }
 
+static Value key_positions(Call *c, const Attention *a) { return graph_iota(c->g, INGOT_INT32, size_of(c, a->k, 2)); }
+
+/* A sink takes a share of the softmax and has no value. As one more key, it leaves the attention a single kernel. */
+static void add_sink(Call *c, Attention *a, Value score) {
+  a->sink = score;
+  a->k = pad_axis(c, a->k, 2, 0, 1, NULL);
+  a->v = pad_axis(c, a->v, 2, 0, 1, NULL);
+  if (a->bias) a->bias = pad_axis(c, a->bias, -1, 0, 1, NULL);
+}
+
 static Value attend(Call *c, Attention *a) {
   double cap = attr_float(c, "softcap", 0);
   Value x = a->stages[SCALED] = raw_scores(c, a);
   a->stages[CAPPED] = x = cap > 0 ? times(c, unary(c, OP_TANH, times(c, x, 1 / cap)), cap) : x;
   if (a->bias) x = add_optional(c, x, grouped(c, a, a->bias));
   a->stages[MASKED] = x = keep_where(c, a->allowed ? grouped(c, a, a->allowed) : NULL, x, -INFINITY);
-  if (a->sink) {
-    Shape column = x->shape;
-    column.dim[4] = 1;
-    x = join(c, x, graph_expand(c->g, cast(c, grouped(c, a, a->sink), x->type), &column), 4);
-    x = slice(c, graph_softmax(c->g, x, 4), 4, 0, x->shape.dim[4] - 1);
-  } else {
-    x = (a->may_be_empty ? graph_masked_softmax : graph_softmax)(c->g, x, 4);
-  }
+  if (a->sink)
+    x = where(c, with(c, OP_LESS, key_positions(c, a), (double)size_of(c, a->k, 2) - 1), x,
+              cast(c, grouped(c, a, a->sink), x->type));
+  x = (a->may_be_empty ? graph_masked_softmax : graph_softmax)(c->g, x, 4);
   return weigh_values(c, a, a->stages[NORMALISED] = x);
 }
 
 static void show_stage(Call *c, const Attention *a, size_t output, int64_t stage) {
   require(c, stage >= 0 && stage < STAGE_COUNT, "there is no stage %" PRId64 " of the scores", stage);
-  if (wants_output(c, output)) set_output(c, output, cast(c, merge_axes(c, a->stages[stage], 1, 3), a->q->type));
+  if (!wants_output(c, output)) return;
+  Value scores = slice(c, a->stages[stage], -1, 0, size_of(c, a->k, 2) - (a->sink != NULL));
+  set_output(c, output, cast(c, merge_axes(c, scores, 1, 3), a->q->type));
 }
 
-static Value key_positions(Call *c, const Attention *a) { return graph_iota(c->g, INGOT_INT32, size_of(c, a->k, 2)); }
 static Value per_entry(Call *c, Value counts) { return along(c, narrow_saturating(c, counts), 0, 4); }
 
 /* Lets query i, which stands at i + offset among the keys, see `left` and `right` keys around it; negative: all. */
@@ -144,6 +151,8 @@ static Value lower_flex_attention(Call *c) {
 
 /* Rotary embeddings */
 
+enum { MULTIMODAL = 1 };
+
 /* Turns pairs among the first elements of each head. The tables broadcast against [batch, heads, time, pairs]. */
 static Value rotate(Call *c, Value x, Value cosines, Value sines, bool interleaved) {
   int64_t half = size_of(c, cosines, -1), rest = size_of(c, x, -1) - 2 * half;
@@ -156,12 +165,17 @@ static Value rotate(Call *c, Value x, Value cosines, Value sines, bool interleav
   return rest ? join(c, y, slice(c, x, -1, 2 * half, rest), -1) : y;
 }
 
-/* The rows of a table for `places` [batch, time], or the table itself without them. */
+/* The rows of a table for `places` [batch, time], or the table itself without them. Multimodal places have a third
+ * axis, of pairs. */
 static Value table_rows(Call *c, size_t index, Value places) {
   Value table = input(c, index);
   int64_t width = attr_size(c, "rotary_embedding_dim", 0, 0);
   if (width) table = slice(c, table, -1, 0, width / 2);
-  return unsqueeze(c, places ? graph_take(c->g, table, 0, places) : table, 1);
+  if (c->variant == MULTIMODAL)
+    table = times(c, widen(c, graph_take_along(c->g, unsqueeze(c, table, 0), 1, places)), attr_float(c, "scale", 1));
+  else if (places)
+    table = graph_take(c->g, table, 0, places);
+  return unsqueeze(c, table, 1);
 }
 
 static Value embed_rotary(Call *c, int64_t heads, size_t tables, Value places) {
@@ -177,10 +191,30 @@ static Value places_from(Call *c, Value starts, int64_t time) {
   return add(c, along(c, starts, 0, 2), graph_iota(c->g, starts->type, time));
 }
 
+/* A token has a place in time, in height and in width, [3, batch, time]. Each pair turns by one of the three. */
+static Value multimodal_places(Call *c, Value places) {
+  Ints sections = attr_ints(c, "mrope_section");
+  require(c, sections.count == 3, "'mrope_section' must have three sizes");
+  int64_t width = attr_size(c, "rotary_embedding_dim", 0, 0), end = 0;
+  int64_t count = width ? width / 2 : size_of(c, input(c, 2), -1);
+  Value pairs = graph_iota(c->g, INGOT_INT32, count), chosen = number(c, pairs, 0);
+  for (int i = 0; i < 3; i++) {
+    int64_t size = checked_size(c, "mrope_section", sections.at[i], 0);
+    Value own = attr_int(c, "mrope_layout", 0) ? both(c, with(c, OP_EQUAL, with(c, OP_MOD, pairs, 3), i),
+                                                      with(c, OP_LESS, with(c, OP_DIV, pairs, 3), (double)size))
+                                               : at_most(c, number(c, pairs, (double)MIN(end, count)), pairs);
+    chosen = where(c, own, number(c, pairs, i), chosen);
+    end += size;
+  }
+  require(c, end == count, "'mrope_section' must add up to the %" PRId64 " pairs that turn", count);
+  return graph_take(c->g, move_axis(c, places, 0, 2), 2, chosen);
+}
+
 static Value lower_microsoft_rotary(Call *c) {
   Value x = input(c, 0), places = input(c, 1);
   int64_t heads = attr_size(c, "num_heads", 0, 0);
   if (!heads && rank_of(x) != 4) heads = exact_quotient(c, size_of(c, x, -1), 2 * size_of(c, input(c, 2), -1));
+  if (c->variant == MULTIMODAL) places = multimodal_places(c, input_of_rank(c, 1, 3));
   return embed_rotary(c, heads, 2, rank_of(places) < 2 ? places_from(c, places, size_of(c, x, -2)) : places);
 }
 
@@ -257,15 +291,52 @@ static Value extend_cache(Call *c, Value past, Value fresh, Value starts, int64_
   return write_cache(c, pad_axis(c, past, 2, 0, MAX(total - past->shape.dim[2], 0), NULL), fresh, 2, starts, false);
 }
 
+/* How many of the first `lengths` tokens a sliding cache has dropped. When it is full, it keeps only the window. */
+static Value evicted(Call *c, Value lengths, int64_t capacity, int64_t window) {
+  double run = (double)(capacity - window + 1);
+  return times(c, with(c, OP_DIV, with(c, OP_MAX, plus(c, lengths, (double)-window), 0), run), run);
+}
+
+/* Puts a sliding cache before the new keys and values, and gives the place of its first row in each entry. */
+static Value slide_cache(Call *c, Attention *a, Value starts, Value lengths, int64_t window) {
+  if (wants_output(c, 3)) call_refuse(c, "a sliding cache does not give its scores");
+  int64_t capacity = input_of_rank(c, 3, 4)->shape.dim[2], rows = capacity + size_of(c, a->q, 2);
+  require(c, window > 0 && capacity >= window,
+          "a sliding cache of %" PRId64 " places does not hold a 'local_window_size' of %" PRId64, capacity, window);
+  require(c, size_of(c, a->k, 2) == size_of(c, a->q, 2), "a sliding cache needs a key for each query");
+  Value first = evicted(c, starts, capacity, window), shift = subtract(c, evicted(c, lengths, capacity, window), first);
+  Value kept =
+      with(c, OP_MIN, add(c, per_entry(c, shift), positions(c, INGOT_INT32, capacity, 2, 4)), (double)rows - 1);
+  for (size_t i = 0; i < 2; i++) {
+    Value *x = i ? &a->v : &a->k;
+    *x = extend_cache(c, input(c, 3 + i), *x, subtract(c, starts, first), rows);
+    set_output(c, 1 + i, graph_take_along(c->g, *x, 2, kept));
+  }
+  if (a->bias) {
+    Value columns = add(c, per_entry(c, first), key_positions(c, a));
+    a->bias = graph_take_along(c->g, a->bias, 3, with(c, OP_MIN, columns, (double)size_of(c, a->bias, 3) - 1));
+  }
+  return first;
+}
+
+static Value normalize_heads(Call *c, Value x, size_t index, const char *epsilon) {
+  double shared = attr_float(c, "qk_norm_epsilon", 1e-6f);
+  return cast(c, rms_normalize(c, x, input(c, index), attr_float(c, epsilon, shared)), x->type);
+}
+
 static Value lower_group_query_attention(Call *c) {
   int64_t heads = attr_size(c, "num_heads", 0, 1), key_heads = attr_size(c, "kv_num_heads", 0, 1);
-  Attention a = {.bias = optional_input(c, 10), .sink = along(c, optional_input(c, 11), 1, 4)};
+  Attention a = {.bias = optional_input(c, 10)};
   if (optional_input(c, 1)) {
     a.q = heads_of(c, 0, "num_heads"), a.k = heads_of(c, 1, "kv_num_heads"), a.v = heads_of(c, 2, "kv_num_heads");
   } else {
     Value all = split_heads(c, input(c, 0), heads + 2 * key_heads);
     a.q = slice(c, all, 1, 0, heads), a.k = slice(c, all, 1, heads, key_heads),
     a.v = slice(c, all, 1, heads + key_heads, key_heads);
+  }
+  if (optional_input(c, 14) || optional_input(c, 15)) {
+    a.q = normalize_heads(c, a.q, 14, "q_norm_epsilon");
+    a.k = normalize_heads(c, a.k, 15, "k_norm_epsilon");
   }
   int64_t time = a.q->shape.dim[2], total = checked_size(c, "total_sequence_length", read_int(c, input(c, 6)), time);
   Value lengths = plus(c, flatten(c, input(c, 5)), 1);
@@ -275,16 +346,26 @@ static Value lower_group_query_attention(Call *c) {
     Value places = optional_input(c, 9) ? input(c, 9) : places_from(c, starts, time);
     Value cosines = table_rows(c, 7, places), sines = table_rows(c, 8, places);
     a.q = rotate(c, a.q, cosines, sines, attr_int(c, "rotary_interleaved", 0));
-    a.k = rotate(c, a.k, cosines, sines, attr_int(c, "rotary_interleaved", 0));
+    /* A layer that shares another's cache brings no keys. */
+    if (size_of(c, a.k, 2)) a.k = rotate(c, a.k, cosines, sines, attr_int(c, "rotary_interleaved", 0));
   }
-  set_output(c, 1, a.k = extend_cache(c, optional_input(c, 3), a.k, starts, total));
-  set_output(c, 2, a.v = extend_cache(c, optional_input(c, 4), a.v, starts, total));
-  a.k = slice(c, a.k, 2, 0, total);
-  a.v = slice(c, a.v, 2, 0, total);
-  if (a.bias) a.bias = slice(c, a.bias, -1, 0, total);
-  if (!a.sink && attr_int(c, "smooth_softmax", 0) > 0) a.sink = number(c, a.q, 0);
-
   int64_t window = attr_int(c, "local_window_size", -1);
+  if (attr_int(c, "sliding_window_cache", 0)) {
+    Value first = slide_cache(c, &a, starts, lengths, window);
+    starts = subtract(c, starts, first);
+    lengths = subtract(c, lengths, first);
+  } else {
+    set_output(c, 1, a.k = extend_cache(c, optional_input(c, 3), a.k, starts, total));
+    set_output(c, 2, a.v = extend_cache(c, optional_input(c, 4), a.v, starts, total));
+    a.k = slice(c, a.k, 2, 0, total);
+    a.v = slice(c, a.v, 2, 0, total);
+    if (a.bias) a.bias = slice(c, a.bias, -1, 0, total);
+  }
+  if (optional_input(c, 11))
+    add_sink(c, &a, along(c, input(c, 11), 1, 4));
+  else if (attr_int(c, "smooth_softmax", 0) > 0)
+    add_sink(c, &a, number(c, a.q, 0));
+
   use_keys(c, &a, less(c, key_positions(c, &a), per_entry(c, lengths)));
   if (window > 0)
     a.used = both(c, a.used, less(c, plus(c, per_entry(c, starts), (double)-MIN(window, total)), key_positions(c, &a)));
@@ -311,11 +392,16 @@ const Operator attention_operators[] = {
      lower_microsoft_attention},
     {MICROSOFT "GroupQueryAttention",
      "query key? value? past_key? past_value? seqlens_k total_sequence_length cos_cache? sin_cache? position_ids? "
-     "attention_bias? head_sink? k_scale! v_scale! q_norm_weight! k_norm_weight! query_seqlens! -> output present_key "
+     "attention_bias? head_sink? k_scale! v_scale! q_norm_weight? k_norm_weight? query_seqlens! -> output present_key "
      "present_value output_qk; causal do_rotary k_norm_epsilon k_quant_type=NONE kv_cache_bit_width=0 kv_num_heads "
      "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale "
-     "sliding_window_cache=0 smooth_softmax softcap v_quant_type=NONE",
+     "sliding_window_cache smooth_softmax softcap v_quant_type=NONE",
      lower_group_query_attention},
+    {MICROSOFT "MRotaryEmbedding",
+     "input position_ids cos_cache sin_cache; interleaved is_packed_batching=0 mrope_layout=0|1 mrope_section "
+     "num_heads "
+     "rotary_embedding_dim scale",
+     lower_microsoft_rotary, MULTIMODAL},
     {MICROSOFT "MultiHeadAttention",
      "query key? value? bias? key_padding_mask? attention_bias? past_key? past_value? past_sequence_length! "
      "cache_indirection! -> output present_key present_value qk; mask_filter_value num_heads scale unidirectional",

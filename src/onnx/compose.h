@@ -8,10 +8,10 @@
 
 /* The families of operators. Each table ends with an empty row. */
 extern const Operator algebra_operators[], attention_operators[], control_operators[], diffusion_operators[],
-    packed_operators[], elementwise_operators[], generate_operators[], index_operators[], normalize_operators[],
-    pool_operators[], product_operators[], quantize_operators[], random_operators[], recurrent_operators[],
-    reduce_operators[], resize_operators[], sample_operators[], select_operators[], sequence_operators[],
-    shape_operators[], signal_operators[];
+    packed_operators[], elementwise_operators[], experts_operators[], generate_operators[], index_operators[],
+    normalize_operators[], pool_operators[], product_operators[], quantize_operators[], random_operators[],
+    recurrent_operators[], reduce_operators[], resize_operators[], sample_operators[], select_operators[],
+    sequence_operators[], shape_operators[], signal_operators[];
 
 /* Maps */
 
@@ -157,6 +157,9 @@ Value standardize_groups(Call *c, Value x, int64_t groups);
 /* The int32 position of the first or last MIN or MAX, with the axis kept. A NaN wins. */
 Value position_of_extreme(Call *c, Op op, Value x, int axis, bool last);
 
+/* Over the last axis, widened. */
+Value rms_normalize(Call *c, Value x, Value scale, double epsilon);
+
 /* Of integers, exact where the result fits the type, and rounded towards zero. */
 
 Value integer_mean(Call *c, Value x, unsigned axes);
@@ -209,6 +212,12 @@ Value average_pool(Call *c, Value x);
 
 Value dequantize(Call *c, Value x, Value scale, Value zero); /* to float32 */
 Value integer_matmul(Call *c, Value a, Value a_zero, Value b, Value b_zero);
+
+/* The codes of 2, 4 or 8 bits in an input's bytes, the lowest first. */
+Value input_codes(Call *c, size_t index, int64_t bits);
+
+/* The zero points in an input, one for each of `scales`. Each row of them is packed, and by default they are midway. */
+Value block_zeros(Call *c, size_t index, int64_t bits, Value scales);
 
 /* The result of the graph in that attribute, which takes one tensor and gives one. */
 Value apply_graph(Call *c, const char *name, Value x);

@@ -110,6 +110,20 @@ static Value normalize_last_axis(Call *c, Value x, Value scale, Value shift, Mom
   return scale_and_shift(c, y, scale, shift, x->type);
 }
 
+Value rms_normalize(Call *c, Value x, Value scale, double epsilon) {
+  return scale_optional(c, standardize(c, x, 1u << graph_axis(c->g, -1, rank_of(x)), epsilon, false, NULL), scale);
+}
+
+/* Each run of the last axis that is as long as the scale has its own norm. */
+static Value lower_gated_normalization(Call *c) {
+  enum { SIGMOID = 2 };
+  Value x = input(c, 0), scale = input_of_rank(c, 1, 1), gate = widen(c, input(c, 2));
+  int64_t runs = exact_quotient(c, size_of(c, x, -1), tensor_count(scale));
+  Value y = rms_normalize(c, split_axis(c, x, -1, runs), scale, epsilon_of(c));
+  gate = attr_choice(c, "activation") == SIGMOID ? unary(c, OP_SIGMOID, gate) : swish(c, gate, 1);
+  return cast(c, reshape(c, multiply(c, y, reshape(c, gate, &y->shape)), &x->shape), x->type);
+}
+
 static Value lower_skip_normalization(Call *c) {
   Value sum = add_optional(c, add(c, input(c, 0), input(c, 1)), optional_input(c, c->variant == CENTRED ? 4 : 3));
   Moments moments;
@@ -184,6 +198,7 @@ const Operator normalize_operators[] = {
      "input_ids segment_ids? word_embedding position_embedding segment_embedding? gamma beta mask? position_ids? -> "
      "output mask_index embedding_sum; epsilon mask_index_type",
      lower_embed_normalization, CENTRED},
+    {MICROSOFT "GatedRMSNorm", "X scale gate; activation=silu|swish|sigmoid epsilon", lower_gated_normalization},
     {MICROSOFT "SkipLayerNormalization",
      "input skip gamma beta? bias? -> output mean inv_std_var input_skip_bias_sum; epsilon", lower_skip_normalization,
      CENTRED},

@@ -230,10 +230,10 @@ static Value unpack_fields(Call *c, Value words, int64_t bits, int64_t count) {
 
 static int64_t code_bits(Call *c) { return attr_int(c, "bits", 4); }
 
-/* The codes in an input's bytes. A weight's own memory is read as the narrower type, so that it is never unpacked. */
-static Value input_codes(Call *c, size_t index) {
+/* A weight's own memory is read as the narrower type, so that it is never unpacked. */
+Value input_codes(Call *c, size_t index, int64_t bits) {
   Value bytes = input(c, index);
-  int64_t bits = code_bits(c), count = size_of(c, bytes, -1) * 8 / bits;
+  int64_t count = size_of(c, bytes, -1) * 8 / bits;
   require(c, bytes->type == INGOT_UINT8, "%s must be uint8", input_text(c, index));
   if (!input_weight(c, index) || bits == 8) return unpack_fields(c, bytes, bits, 8 / bits);
   Weight *codes = arena_copy(c->g->arena, input_weight(c, index), sizeof *codes);
@@ -242,22 +242,21 @@ static Value input_codes(Call *c, size_t index) {
   return graph_weight(c->g, codes);
 }
 
-/* The zero points in input 3, one for each of `scales`. Each row of them is packed, and by default they are midway. */
-static Value block_zeros(Call *c, Value scales) {
-  Value given = optional_input(c, 3);
-  if (!given) return graph_expand(c->g, number(c, scales, 1 << (code_bits(c) - 1)), &scales->shape);
+Value block_zeros(Call *c, size_t index, int64_t bits, Value scales) {
+  Value given = optional_input(c, index);
+  if (!given) return graph_expand(c->g, number(c, scales, 1 << (bits - 1)), &scales->shape);
   if (given->type != INGOT_UINT8) return reshape(c, given, &scales->shape);
   int64_t blocks = size_of(c, scales, -1);
   Shape padded = scales->shape;
-  padded.dim[padded.rank - 1] = round_up(blocks, 8 / code_bits(c));
-  return slice(c, reshape(c, input_codes(c, 3), &padded), -1, 0, blocks);
+  padded.dim[padded.rank - 1] = round_up(blocks, 8 / bits);
+  return slice(c, reshape(c, input_codes(c, index, bits), &padded), -1, 0, blocks);
 }
 
 static Value lower_matmul_nbits(Call *c) {
   Value a = input(c, 0), groups = optional_input(c, 4);
   int64_t n = attr_size(c, "N", 0, 1), k = attr_size(c, "K", 0, 1), block = attr_size(c, "block_size", 0, 1);
-  Value scales = reshape(c, input(c, 2), SHAPE(n, ceil_div(k, block))), zeros = block_zeros(c, scales);
-  Value codes = split_axis(c, flatten(c, input_codes(c, 1)), 0, n);
+  Value scales = reshape(c, input(c, 2), SHAPE(n, ceil_div(k, block))), zeros = block_zeros(c, 3, code_bits(c), scales);
+  Value codes = split_axis(c, flatten(c, input_codes(c, 1, code_bits(c))), 0, n);
   Scaled s = groups ? (Scaled){slice(c, codes, 1, 0, size_of(c, groups, 0)), graph_take(c->g, scales, 1, groups),
                                graph_take(c->g, zeros, 1, groups)}
                     : align_scales(c, (Scaled){codes, scales, zeros}, 1, block);
@@ -266,9 +265,27 @@ static Value lower_matmul_nbits(Call *c) {
   return add_optional(c, matmul(c, a, transpose(c, weights)), optional_input(c, 5));
 }
 
+/* The weights of bitsandbytes: each code picks one of 16 levels, FP4's or NF4's, and a byte's high half comes first. */
+static Value lower_matmul_bnb4(Call *c) {
+  static const double levels[2][16] = {
+      {0, 1. / 192, 2. / 3, 1, 1. / 3, 0.5, 1. / 6, 0.25, -0., -1. / 192, -2. / 3, -1, -1. / 3, -0.5, -1. / 6, -0.25},
+      {-1, -0.6961928010, -0.5250730515, -0.3949174881, -0.2844413817, -0.1847734302, -0.0910500363, 0, 0.0795802996,
+       0.1609302014, 0.2461123019, 0.3379152417, 0.4407098293, 0.5626170039, 0.7229568362, 1},
+  };
+  Value a = input(c, 0), table = host_table(c, INGOT_FLOAT32, SHAPE(16), levels[attr_int(c, "quant_type", 1) != 0]);
+  int64_t n = attr_size(c, "N", 0, 1), k = attr_size(c, "K", 0, 1);
+  Value pairs = reshape(c, input_codes(c, 1, 4), SHAPE(ceil_div(n * k, 2), 2));
+  Value codes = slice(c, flatten(c, reverse(c, pairs, 1)), 0, 0, n * k);
+  Scaled s = align_scales(c, (Scaled){codes, flatten(c, input(c, 2))}, 0, attr_size(c, "block_size", 0, 1));
+  Value weights =
+      reshape(c, cast(c, scale_optional(c, graph_take(c->g, table, 0, s.x), s.scale), a->type), SHAPE(n, k));
+  return matmul(c, a, attr_int(c, "transB", 1) ? transpose(c, weights) : weights);
+}
+
 static Value lower_gather_block_quantized(Call *c) {
   Scaled s = {input(c, 0), input(c, 2), optional_input(c, 3)};
-  if (s.x->type == INGOT_UINT8) s = (Scaled){input_codes(c, 0), s.scale, block_zeros(c, s.scale)};
+  if (s.x->type == INGOT_UINT8)
+    s = (Scaled){input_codes(c, 0, code_bits(c)), s.scale, block_zeros(c, 3, code_bits(c), s.scale)};
   Shape shape = s.x->shape;
   s = align_scales(c, s, attr_int(c, "quantize_axis", 1), attr_size(c, "block_size", 128, 1));
   Value table = reshape(c, cast(c, dequantize(c, s.x, s.scale, s.zero), s.scale->type), &shape);
@@ -341,6 +358,7 @@ const Operator quantize_operators[] = {
     {MICROSOFT "DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias?", lower_dynamic_quantize_matmul},
     {MICROSOFT "GatherBlockQuantized",
      "data indices scales zero_points?; bits=2|4|8 block_size gather_axis quantize_axis", lower_gather_block_quantized},
+    {MICROSOFT "MatMulBnb4", "A B absmax; K N block_size quant_type=0|1 training_mode transB", lower_matmul_bnb4},
     {MICROSOFT "MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point? b_zero_point? bias?",
      lower_matmul_integer_to_float},
     {MICROSOFT "MatMulNBits",

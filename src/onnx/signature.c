@@ -12,7 +12,7 @@ typedef struct Word {
 /* Empty at the end of a list. */
 static Word word_at(const char *text) {
   text += strspn(text, " ");
-  size_t length = strcspn(text, " ?!*=|;-");
+  size_t sign = text[0] == '-' && text[1] != '>', length = sign + strcspn(text + sign, " ?!*=|;-");
   return (Word){text, (int)length, text[length]};
 }
 
