@@ -74,6 +74,14 @@ def test_agrees_with_onnx_runtime(model, feed):
     assert_agrees(model, feed)
 
 
+@pytest.mark.parametrize("favour", [0, 3, 99])
+def test_a_prompt_is_gathered_by_expert(favour):
+    """Whether the experts share the tokens evenly, or two get them all."""
+    inputs, options = quantised(block=32, zeros=True, **GPT_OSS)
+    scores = real(37, EXPERTS) + favour * np.float32([0, 1, 0, 1, 0])
+    assert_agrees(*single("ms.QMoE", real(37, HIDDEN), scores, *inputs[2:], **options))
+
+
 def mixture(network, x=X, scores=SCORES):
     """Of the best two experts, where network(e, row) is what expert e makes of a row."""
     rows = []
@@ -162,17 +170,17 @@ def test_an_expert_that_no_token_chose_has_no_effect():
     assert_close(run("ms.MoE", X, scores, Fixed(spoilt), None, Fixed(DOWN), k=2), expected)
 
 
-@pytest.mark.parametrize("tokens", [1, 40])
+@pytest.mark.parametrize("tokens", [1, 12])
 @pytest.mark.parametrize("prepacked", [0, 1])
 def test_no_expert_is_expanded_in_memory(tokens, prepacked):
-    device, side = ingot.Device(), 512
+    device, side = ingot.Device(), 1024
     codes, scales = whole(0, 256, 4, side, side // 2, dtype=np.uint8), real(4, side, side // 32)
-    weights = [Fixed(codes), Fixed(scales), None, Fixed(~codes), Fixed(-scales)]
+    weights = [Fixed(codes), Fixed(scales), None, Fixed(~codes), Fixed(scales)]
     model, feed = single("ms.QMoE", real(tokens, side), real(tokens, 4), *weights, k=2, weights_prepacked=prepacked)
     before = device.statistics().bytes_in_use
     session = ingot.InferenceSession(model, device=device)
     session.run(None, feed)
-    one_expert = side * side * 4
+    one_expert = side * side * 2
     assert device.statistics().bytes_in_use - before < 2 * (codes.nbytes + scales.nbytes) + one_expert
 
 

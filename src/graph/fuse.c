@@ -89,7 +89,7 @@ static bool reads_twice(Value x) {
 
 /* Whether computing the node again costs no more than reading it would. */
 static bool is_free(const Node *node) {
-  if (node->kind == NODE_IOTA || node->kind == NODE_PAD || node_masks_operand(node)) return true;
+  if (node->kind == NODE_IOTA || node->kind == NODE_PAD || node->chosen || node_masks_operand(node)) return true;
   if (node->kind != NODE_MAP || node->op > OP_BITCAST || node->remote) return false;
   /* Of a result and its narrower form, it is the second that should go to memory. */
   const Node *source = node->input[0]->node;

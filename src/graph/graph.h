@@ -203,6 +203,10 @@ Value graph_concat(Graph *g, const Value *parts, size_t count, int axis);
 Value graph_take(Graph *g, Value x, int axis, Value indices);
 Value graph_take_along(Graph *g, Value x, int axis, Value indices);
 
+/* graph_take on the first axis, for whole matrices of weights. The result, and what maps make of such results and of
+ * constants, is never stored: the kernel that reads it looks it up. */
+Value graph_choose(Graph *g, Value x, Value indices);
+
 /* Reductions. `axes` has a bit for each axis to reduce, which stays with size 1. `op` is ADD, MUL, MIN or MAX. */
 
 Value graph_reduce(Graph *g, Op op, Value x, unsigned axes);

@@ -259,7 +259,7 @@ static void check_indices(Graph *g, Value indices) {
 }
 
 /* `source` and `indices` broadcast to the result, whose layout follows `guide`. */
-static Value add_take(Graph *g, Value source, Value indices, int64_t extent, int64_t stride, Value guide) {
+static Value add_take(Graph *g, Value source, Value indices, int64_t extent, int64_t stride, Value guide, bool chosen) {
   Shape shape = shape_broadcast(g, &source->shape, &indices->shape);
   if (!shape_count(&shape)) return empty(g, source->type, &shape);
   if (!extent) arena_fail(g->arena, INGOT_ERROR_ARGUMENT, "an index is out of range for an axis of size 0");
@@ -270,6 +270,7 @@ static Value add_take(Graph *g, Value source, Value indices, int64_t extent, int
   Node node = {.kind = NODE_TAKE, .type = source->type, .input_count = 2, .input = (Value[]){source, indices}};
   node.u.take.stride = stride;
   node.u.take.extent = extent;
+  node.chosen = chosen;
   node.loose = source->node->constant && !indices->node->constant && tensor_distinct(source) > 1; /* embeddings */
   return add_elementwise(g, &node, guide);
 }
@@ -283,10 +284,10 @@ Value graph_take_along(Graph *g, Value x, int axis, Value indices) {
   Tensor *source = tensor_copy(g, x), *guide = tensor_copy(g, x);
   source->shape.dim[axis] = 1;
   guide->shape.dim[axis] = indices->shape.dim[axis];
-  return add_take(g, source, indices, x->shape.dim[axis], x->stride[axis], guide);
+  return add_take(g, source, indices, x->shape.dim[axis], x->stride[axis], guide, false);
 }
 
-Value graph_take(Graph *g, Value x, int axis, Value indices) {
+static Value take(Graph *g, Value x, int axis, Value indices, bool chosen) {
   check_indices(g, indices);
   axis = graph_axis(g, axis, x->shape.rank);
   int64_t extent = x->shape.dim[axis];
@@ -305,5 +306,8 @@ Value graph_take(Graph *g, Value x, int axis, Value indices) {
     guide->stride[axis + i] = x->stride[axis];
   }
   while (indices->shape.rank < source->shape.rank - axis) indices = graph_unsqueeze(g, indices, -1);
-  return add_take(g, source, indices, extent, x->stride[axis], guide);
+  return add_take(g, source, indices, extent, x->stride[axis], guide, chosen);
 }
+
+Value graph_take(Graph *g, Value x, int axis, Value indices) { return take(g, x, axis, indices, false); }
+Value graph_choose(Graph *g, Value x, Value indices) { return take(g, x, 0, indices, true); }

@@ -15,7 +15,8 @@ enum {
 };
 
 static uint64_t signature_of(const Node *node) {
-  int64_t words[8 + 2 * MAX_RANK] = {node->kind, node->op, node->type, node->keep + 2 * node->remote, node->count};
+  int64_t words[8 + 2 * MAX_RANK] = {node->kind, node->op, node->type, node->keep + 2 * node->remote + 4 * node->chosen,
+                                     node->count};
   memcpy(words + 5, node->shape.dim, (size_t)node->shape.rank * sizeof *words);
   uint64_t hash = hash_bytes(0, words, (size_t)(5 + node->shape.rank) * sizeof *words);
   if (node->kind > NODE_MAP) hash = hash_bytes(hash, &node->u, sizeof node->u);
@@ -49,12 +50,13 @@ static void inherit(Graph *g, Node *node) {
   node->source_bytes = node->weight ? (int64_t)type_bytes(node->type, node->count) : 0;
   node->loose |= node->kind == NODE_SCORE || node->kind == NODE_ATTENTION;
   node->host_depth = 0;
-  bool asked = node->loose && node->keep;
+  bool asked = node->loose && node->keep, of_weights = node->kind == NODE_MAP;
   for (int i = 0; i < node->input_count; i++) {
     const Node *from = node->input[i]->node;
     node->constant &= from->constant;
     node->steady &= from->steady && (node->kind == NODE_TAKE || tensor_distinct(node->input[i]) >= from->count);
     node->quantised |= from->quantised;
+    of_weights &= from->constant || from->chosen;
     node->bulky |= from->bulky && node->kind != NODE_REDUCE;
     if (node->kind == NODE_PAD || (node->kind == NODE_MAP && node->op <= OP_BITCAST))
       node->choices = MAX(node->choices, from->choices);
@@ -63,6 +65,7 @@ static void inherit(Graph *g, Node *node) {
     on_host &= from->host_depth >= 0;
     node->host_depth = MAX(node->host_depth, from->host_depth + 1);
   }
+  node->chosen |= of_weights && !node->constant;
   node->choices += node->kind == NODE_PAD && node->input[1]->node->count > 1;
   node->loose &= type_is_float(node->type) && (!node->constant || asked);
   /* Sums of quantised values are far beyond fp16 until they are scaled. */

@@ -144,6 +144,7 @@ struct Node {
   bool steady;          /* a constant made of whole weights, so the same for all input shapes */
   bool quantised;       /* made from weights of 8 bits or less */
   bool bulky;           /* a constant much larger than the weights behind it, such as a dequantised one */
+  bool chosen;          /* from graph_choose, or a map of such nodes and constants */
   bool loose;           /* an activation: it comes from a product, an embedding or a float16 input */
   int64_t source_bytes; /* of the weights behind a constant */
   int choices;          /* pads between two tensors that a reader would see through; each can double its loads */

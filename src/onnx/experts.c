@@ -8,6 +8,8 @@ enum { UP, DOWN, LINEAR_UP };
 
 /* Kernels number the terms of their sums in 32 bits. */
 enum { MAX_TERMS = 1 << 30 };
+/* A product of more rows would first copy its weights for the matrix units. */
+enum { TILE_ROWS = 8 };
 
 /* One matrix [n, k] for each expert. The first axis of every member counts the experts. */
 typedef struct Projection {
@@ -98,12 +100,12 @@ static Projection read_projection(Call *c, int which, int64_t k) {
   return (c->variant == QUANTISED ? quantised_projection : plain_projection)(c, which, k);
 }
 
-static Value of_experts(Call *c, Value x, Value experts) { return x ? graph_take(c->g, x, 0, experts) : NULL; }
+static Value of_experts(Call *c, Value x, Value experts) {
+  return x ? unsqueeze(c, graph_take(c->g, x, 0, experts), 1) : NULL;
+}
 
-/* Spread over their blocks first, so that they too are looked up where they are used. */
-static Value blocks_of_experts(Call *c, const Projection *p, Value x, Value experts) {
-  const Shape *shape = SHAPE(expert_count(c), p->n, p->k / p->block, p->block);
-  return x ? of_experts(c, graph_expand(c->g, unsqueeze(c, x, 3), shape), experts) : NULL;
+static Value blocks_of_experts(Call *c, Value x, Value experts) {
+  return unsqueeze(c, cast(c, graph_choose(c->g, x, experts), INGOT_FLOAT32), 3);
 }
 
 /* The value of a code of one sign bit, two of exponent and one of mantissa. */
@@ -117,16 +119,21 @@ static Value float4_of(Call *c, Value codes) {
 
 /* The matrices [count, n, k] of `experts` [count], widened. */
 static Value matrices_of(Call *c, const Projection *p, Value experts) {
-  Value weights = of_experts(c, p->weights, experts);
+  Value weights = graph_choose(c->g, p->weights, experts);
   if (!p->scales) return widen(c, weights);
   weights = reshape(c, weights, SHAPE(tensor_count(experts), p->n, p->k / p->block, p->block));
   weights = p->factor ? float4_of(c, weights) : cast(c, weights, INGOT_FLOAT32);
-  weights = p->zeros ? subtract(c, weights, cast(c, blocks_of_experts(c, p, p->zeros, experts), INGOT_FLOAT32))
-                     : plus(c, weights, -p->middle);
-  return merge_axes(c, scale_optional(c, weights, blocks_of_experts(c, p, p->scales, experts)), 2, 4);
+  weights = p->zeros ? subtract(c, weights, blocks_of_experts(c, p->zeros, experts)) : plus(c, weights, -p->middle);
+  return merge_axes(c, multiply(c, weights, blocks_of_experts(c, p->scales, experts)), 2, 4);
 }
 
-/* Each row of `x` [count, k] through the projection of its entry of `experts` [count]. */
+/* A single row is bound by reading the weights, which a row program does best. */
+static Value times_matrices(Call *c, Value x, Value matrices) {
+  if (x->shape.dim[1] > 1) return matmul(c, cast(c, x, matrices->type), transpose(c, matrices));
+  return transpose(c, graph_reduce(c->g, OP_ADD, scale_optional(c, matrices, x), 4));
+}
+
+/* Each tile of `x` [count, rows, k] through the projection of its entry of `experts` [count]. */
 static Value project(Call *c, const Projection *p, Value x, Value experts) {
   int64_t count = tensor_count(experts), most = MAX(MAX_TERMS / MAX(checked_product(c, p->n, p->k), 1), 1);
   int64_t pieces = ceil_div(count, most);
@@ -135,7 +142,7 @@ static Value project(Call *c, const Projection *p, Value x, Value experts) {
   for (int64_t i = 0; i < pieces; i++) {
     int64_t size = MIN(most, count - i * most);
     Value matrices = matrices_of(c, p, slice(c, experts, 0, i * most, size));
-    parts[i] = reduce_axis(c, OP_ADD, scale_optional(c, matrices, unsqueeze(c, slice(c, x, 0, i * most, size), 1)), 2);
+    parts[i] = times_matrices(c, slice(c, x, 0, i * most, size), matrices);
   }
   Value y = graph_concat(c->g, parts, (size_t)pieces, 0);
   return add_optional(c, scale_optional(c, y, of_experts(c, p->factor, experts)), of_experts(c, p->bias, experts));
@@ -166,7 +173,7 @@ static Value activate(Call *c, Value x, Value linear) {
   return scale_optional(c, kind == SILU ? swish(c, x, 1) : x, linear);
 }
 
-/* The networks of `experts` on the rows of `x`. */
+/* The networks of `experts` on the tiles of `x`. */
 static Value apply_experts(Call *c, Value x, Value experts) {
   int64_t hidden = size_of(c, x, -1);
   Projection up = read_projection(c, UP, hidden);
@@ -178,6 +185,27 @@ static Value apply_experts(Call *c, Value x, Value experts) {
   x = activate(c, project(c, &up, x, experts), linear);
   Projection down = read_projection(c, DOWN, size_of(c, x, -1));
   return project(c, &down, x, experts);
+}
+
+/* Gives a row for each of `experts`, of which each row of `x` has `each`. Many rows are gathered into tiles that go to
+ * one expert, so that they share the reading of its weights. Places that stay empty repeat the first row. */
+static Value dispatch(Call *c, Value x, Value experts, int64_t each) {
+  int64_t count = tensor_count(experts), choices = expert_count(c);
+  if (count < TILE_ROWS / 2 * choices)
+    return merge_axes(c, apply_experts(c, unsqueeze(c, repeat_each(c, x, 0, each), 1), experts), 0, 2);
+  Value column = unsqueeze(c, experts, 1), hits = equal(c, column, graph_iota(c->g, INGOT_INT32, choices));
+  Value so_far = graph_scan(c->g, OP_ADD, cast(c, hits, INGOT_INT32), 0);
+  Value room = times(c, with(c, OP_DIV, plus(c, pick(c, so_far, 0, count - 1), TILE_ROWS - 1), TILE_ROWS), TILE_ROWS);
+  Value starts = subtract(c, graph_scan(c->g, OP_ADD, room, 0), room);
+  Value places = plus(c, flatten(c, graph_take_along(c->g, add(c, so_far, starts), 1, column)), -1);
+
+  int64_t tiles = (count + choices * (TILE_ROWS - 1)) / TILE_ROWS;
+  Value empty = filled(c, INGOT_INT32, SHAPE(tiles * TILE_ROWS, 1), 0);
+  Value sources = graph_scatter(c->g, OP_COPY, empty, places, positions(c, INGOT_INT32, count, 0, 2));
+  sources = reshape(c, sources, SHAPE(tiles, TILE_ROWS));
+  Value y = apply_experts(c, graph_take(c->g, x, 0, with(c, OP_DIV, sources, (double)each)),
+                          graph_take(c->g, experts, 0, pick(c, sources, 1, 0)));
+  return graph_take(c->g, merge_axes(c, y, 0, 2), 0, places);
 }
 
 /* How much each of a token's `chosen` experts counts. */
@@ -198,7 +226,7 @@ static Value lower_mixture(Call *c) {
   Value x = reshape(c, given, SHAPE(tokens, size_of(c, given, -1)));
   if (!tokens) return given;
   Value chosen = graph_argsort(c->g, scores, 1, true, each);
-  Value y = split_axis(c, apply_experts(c, repeat_each(c, x, 0, each), flatten(c, chosen)), 0, tokens);
+  Value y = split_axis(c, dispatch(c, x, flatten(c, chosen), each), 0, tokens);
   y = reduce_axis(c, OP_ADD, scale_optional(c, y, unsqueeze(c, shares_of(c, chosen), 2)), 1);
   return reshape(c, cast(c, y, given->type), &given->shape);
 }

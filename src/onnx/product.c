@@ -70,7 +70,7 @@ static Value lower_fused_matmul(Call *c) {
 
 static Value lower_grouped_matmul(Call *c) {
   Value groups = input_of_rank(c, 2, 2), bias = optional_input(c, 3);
-  Value weights = graph_take(c->g, transposed_if(c, input_of_rank(c, 1, 3), "transB"), 0, groups);
+  Value weights = graph_choose(c->g, transposed_if(c, input_of_rank(c, 1, 3), "transB"), groups);
   Value y = graph_matmul(c->g, unsqueeze(c, unsqueeze(c, input_of_rank(c, 0, 2), 1), 1), weights);
   return add_optional(c, graph_squeeze(c->g, y, 2), bias ? graph_take(c->g, bias, 0, groups) : NULL);
 }
