@@ -163,9 +163,10 @@ static bool shrink(Tiling *t, int which) {
   case 3: *teams *= *side > 1 ? 2 : 1, *side = (*side + 1) / 2; break;
   case 4: *side = (*side + 1) / 2; break;
   case 5: t->teams_k = MAX(t->teams_k / 2, 1); break;
+  case 6: t->ring = 0; break;
   default: return false;
   }
-  while (t->depth * t->steps * t->taps % t->ring) t->ring--;
+  while (t->ring && t->depth * t->steps * t->taps % t->ring) t->ring--;
   return true;
 }
 
