@@ -9,6 +9,7 @@ import onnx
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/operators.md"
 START, END = "<!-- Written by scripts/operator_table.py. -->\n", "<!-- End of the written part. -->\n"
+PREFIXES = {"MICROSOFT ": "com.microsoft:", "ML ": "ai.onnx.ml:"}  # The domains that have a column.
 
 
 def families() -> dict[str, list[str]]:
@@ -16,8 +17,8 @@ def families() -> dict[str, list[str]]:
     found = {}
     for path in sorted((ROOT / "src/onnx").glob("*.c")):
         if table := re.search(r"Operator \w+_operators\[\] = \{(.*?)\};", path.read_text(), re.DOTALL):
-            rows = re.findall(r'\{(MICROSOFT )?"([^"]+)"', table[1])
-            found[path.stem] = [f"com.microsoft:{name}" if microsoft else name for microsoft, name in rows]
+            rows = re.findall(r'\{(MICROSOFT |ML )?"([^"]+)"', table[1])
+            found[path.stem] = [PREFIXES.get(macro, "") + name for macro, name in rows]
     return found
 
 
@@ -28,11 +29,12 @@ def missing() -> list[str]:
 
 
 def page() -> str:
-    lines = ["| Family | Default domain | `com.microsoft` |", "|---|---|---|"]
+    lines = ["| Family | Default domain | `com.microsoft` | `ai.onnx.ml` |", "|---|---|---|---|"]
     for family, names in families().items():
-        theirs = [name.removeprefix("com.microsoft:") for name in names if name.startswith("com.microsoft:")]
-        others = [re.sub(r"(.*):(.*)", r"\2 (`\1`)", name) for name in names if not name.startswith("com.microsoft:")]
-        lines.append(f"| [{family}](../src/onnx/{family}.c) | {', '.join(others)} | {', '.join(theirs)} |")
+        prefixes = tuple(PREFIXES.values())
+        columns = [[re.sub(r"(.*):(.*)", r"\2 (`\1`)", name) for name in names if not name.startswith(prefixes)]]
+        columns += [[name.removeprefix(prefix) for name in names if name.startswith(prefix)] for prefix in prefixes]
+        lines.append(f"| [{family}](../src/onnx/{family}.c) | {' | '.join(', '.join(one) for one in columns)} |")
     lines += ["", textwrap.fill(f"Not supported in the default domain: {', '.join(missing())}.", 120), ""]
     text = PAGE.read_text()
     return text[: text.index(START)] + START + "\n".join(lines) + text[text.index(END) :]

@@ -44,8 +44,9 @@ def port(name, array):
 
 
 def single(operator, *inputs, opset=23, outputs=1, **attributes):
-    """A model of one node, and its feed. A name with "ms." in front is in ONNX Runtime's own domain."""
-    domain = "com.microsoft" if operator.startswith("ms.") else ""
+    """A model of one node, and its feed. The name may start with "ms." or "ml." for those domains."""
+    prefix, _, name = operator.rpartition(".")
+    domain = {"": "", "ms": "com.microsoft", "ml": "ai.onnx.ml"}[prefix]
     if operator == "ms.QLinearSoftmax":
         attributes["opset"] = opset
     names = ["" if value is None else f"in{i}" for i, value in enumerate(inputs)]
@@ -53,13 +54,15 @@ def single(operator, *inputs, opset=23, outputs=1, **attributes):
     feed = {name: np.asarray(value) for name, value in given.items() if name and not isinstance(value, Fixed)}
     results = [f"out{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
     graph = helper.make_graph(
-        [helper.make_node(operator.removeprefix("ms."), names, results, domain=domain, **attributes)],
+        [helper.make_node(name, names, results, domain=domain, **attributes)],
         operator,
         [port(name, array) for name, array in feed.items()],
         [helper.make_empty_tensor_value_info(name) for name in results if name],
         [onnx.numpy_helper.from_array(np.asarray(v.array), name) for name, v in given.items() if isinstance(v, Fixed)],
     )
     imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    if prefix == "ml":
+        imports.append(helper.make_opsetid(domain, {"TreeEnsemble": 5}.get(name, 4)))
     return helper.make_model(graph, opset_imports=imports, ir_version=11).SerializeToString(), feed
 
 

@@ -21,6 +21,7 @@ import test_onnx_classic as classic
 import test_onnx_decoders as decoders
 import test_onnx_experts as experts
 import test_onnx_microsoft as microsoft
+import test_onnx_ml as ml
 import test_onnx_operators as operators
 import tiny
 from oracle import Fixed, assert_agrees, assert_close, case, floats, ints, real, run, single
@@ -34,6 +35,8 @@ HARMLESS = {
     "Attention.softmax_precision": "the same",
     "*.accuracy_level": "permits less accuracy",
     "LinearAttention.chunk_size": "a hint about speed",
+    "TreeEnsemble*.nodes_hitrates*": "the same",
+    "LinearClassifier.multi_class": "tells how the model was trained",
     "TopK.sorted": "permits any order",
     "Attention.rotary_embedding_dim": "only with do_rotary, which is refused",
     "MatMulBnb4.training_mode": "only for gradients",
@@ -103,8 +106,7 @@ def samples(build):
             found[qualified(node.domain, node.op_type)].append((model, feed))
 
     groups = [SAMPLES, microsoft.FUSED, microsoft.ATTENTION, microsoft.TO_FLOAT, microsoft.TO_CODES, *operators.GROUPS]
-    groups += classic.GROUPS
-    groups += [decoders.SAMPLES, experts.SAMPLES]
+    groups += [*classic.GROUPS, *ml.GROUPS, decoders.SAMPLES, experts.SAMPLES]
     for model, feed in (one.values for group in groups for one in group):
         add(onnx.load_from_string(model), feed)
     for one in node_tests.load_cases(build):

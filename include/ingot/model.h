@@ -105,6 +105,14 @@ typedef struct ingot_value {
   const char *name, *node, *op;
 } ingot_value;
 
+/* An output that is a sequence of maps, as ZipMap gives, comes as a float32 matrix with a row for each map. These are
+ * the keys of its columns: numbers or texts. */
+typedef struct ingot_keys {
+  const int64_t *numbers;
+  const char *const *texts;
+  size_t count; /* zero for any other output */
+} ingot_keys;
+
 typedef struct ingot_model_info {
   const ingot_port *inputs; /* those that a run needs, then the `default_count` that have an initialiser */
   size_t input_count, default_count;
@@ -121,8 +129,9 @@ typedef struct ingot_model_info {
   uint64_t weight_bytes;
   const char *const *data_files; /* the locations of the external data that was read from the disk */
   size_t data_file_count;
-  uint64_t fingerprint; /* a hash of the graph, and of the weights that were read */
-  const char *refusal;  /* without a device: why a load with one would refuse the model; else NULL */
+  uint64_t fingerprint;          /* a hash of the graph, and of the weights that were read */
+  const char *refusal;           /* without a device: why a load with one would refuse the model; else NULL */
+  const ingot_keys *output_keys; /* for each output */
 } ingot_model_info;
 
 /* The result lives as long as the model. */

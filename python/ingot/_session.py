@@ -81,7 +81,11 @@ class _Port(NamedTuple):
     is_sequence: bool
     is_optional: bool
 
-    def public(self) -> NodeArg:
+    def public(self, keys: Sequence[int | str] = ()) -> NodeArg:
+        if keys:
+            return NodeArg(
+                self.name, [], f"seq(map({'string' if isinstance(keys[0], str) else 'int64'},tensor(float)))"
+            )
         text = f"seq({type_name(self.number)})" if self.is_sequence else type_name(self.number)
         shape = [] if self.is_sequence else list(self.shape)
         return NodeArg(self.name, shape, f"optional({text})" if self.is_optional else text)
@@ -144,7 +148,7 @@ class InferenceSession:
         self.device = as_device(settings.device)
         self._settings = settings
         self._operators = [operator._spec() for operator in settings.operators]  # The library refers to these.
-        self._handle, (inputs, defaults, outputs, metadata, data_files, self._fingerprint) = _native.load(
+        self._handle, (inputs, defaults, outputs, keys, metadata, data_files, self._fingerprint) = _native.load(
             self.device._handle,
             bytes(source),
             isinstance(source, Path),
@@ -160,6 +164,7 @@ class InferenceSession:
         self._inputs, self._defaults, self._outputs = ([_Port(*p) for p in ps] for ps in (inputs, defaults, outputs))
         self._ports = {port.name: port for port in self._inputs + self._defaults}
         self._output_names = [port.name for port in self._outputs]
+        self._keys = {name: own for name, own in zip(self._output_names, keys, strict=True) if own}
         self._metadata = metadata
 
     def run(
@@ -170,7 +175,17 @@ class InferenceSession:
         *,
         on_device: bool = False,
     ) -> list[Any]:
-        """The named outputs, or all of them: NumPy arrays, or Tensors with `on_device`."""
+        """The named outputs, or all of them: NumPy arrays and ZipMap's dictionaries, or Tensors with `on_device`."""
+        results = self._tensors(output_names, input_feed, run_options, on_device)
+        if self._keys and not on_device:
+            for i, name in enumerate(output_names or self._output_names):
+                if keys := self._keys.get(name):
+                    results[i] = [dict(zip(keys, row, strict=True)) for row in results[i].tolist()]
+        return results
+
+    def _tensors(
+        self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None, on_device: bool
+    ) -> list[Any]:
         memory = on_device or None
         outputs: list[Spec] = [(name, 0, (), memory) for name in output_names or self._output_names]
         return [self._result(result, on_device) for result in self._run(run_options, self._feed(input_feed), outputs)]
@@ -273,7 +288,7 @@ class InferenceSession:
     def run_with_ort_values(
         self, output_names: Sequence[str] | None, input_dict_ort_values: Feed, run_options: RunOptions | None = None
     ) -> list[OrtValue]:
-        return [OrtValue(result) for result in self.run(output_names, input_dict_ort_values, run_options)]
+        return [OrtValue(result) for result in self._tensors(output_names, input_dict_ort_values, run_options, False)]
 
     def run_with_ortvaluevector(
         self,
@@ -286,7 +301,7 @@ class InferenceSession:
     ) -> None:
         feed = dict(zip(feed_names, feeds, strict=True))
         on_device = any(device.device_type() for device in fetch_devices)
-        fetches[:] = map(OrtValue, self.run(fetch_names, feed, run_options, on_device=on_device))
+        fetches[:] = map(OrtValue, self._tensors(fetch_names, feed, run_options, on_device))
 
     def get_inputs(self) -> list[NodeArg]:
         return [port.public() for port in self._inputs]
@@ -295,7 +310,7 @@ class InferenceSession:
         return [port.public() for port in self._defaults]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [port.public() for port in self._outputs]
+        return [port.public(self._keys.get(port.name, ())) for port in self._outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
         *texts, version, properties = self._metadata

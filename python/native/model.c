@@ -18,13 +18,22 @@ static PyObject *from_property(const void *item) {
 
 static PyObject *from_location(const void *item) { return PyUnicode_DecodeFSDefault(*(const char *const *)item); }
 
+static PyObject *from_number_key(const void *item) { return PyLong_FromLongLong(*(const int64_t *)item); }
+static PyObject *from_text_key(const void *item) { return from_text(*(const char *const *)item); }
+
+static PyObject *from_keys(const void *item) {
+  const ingot_keys *keys = item;
+  return keys->texts ? FROM_ARRAY(keys->texts, keys->count, from_text_key)
+                     : FROM_ARRAY(keys->numbers, keys->count, from_number_key);
+}
+
 static PyObject *from_model_info(const ingot_model_info *m) {
   return Py_BuildValue(
-      "NNN(NNNNNLN)NK", FROM_ARRAY(m->inputs, m->input_count, from_port),
+      "NNNN(NNNNNLN)NK", FROM_ARRAY(m->inputs, m->input_count, from_port),
       FROM_ARRAY(m->inputs + m->input_count, m->default_count, from_port),
-      FROM_ARRAY(m->outputs, m->output_count, from_port), from_text(m->producer), from_text(m->graph_name),
-      from_text(m->graph_description), from_text(m->domain), from_text(m->description), (long long)m->version,
-      FROM_ARRAY(m->metadata, m->metadata_count, from_property),
+      FROM_ARRAY(m->outputs, m->output_count, from_port), FROM_ARRAY(m->output_keys, m->output_count, from_keys),
+      from_text(m->producer), from_text(m->graph_name), from_text(m->graph_description), from_text(m->domain),
+      from_text(m->description), (long long)m->version, FROM_ARRAY(m->metadata, m->metadata_count, from_property),
       FROM_ARRAY(m->data_files, m->data_file_count, from_location), (unsigned long long)m->fingerprint);
 }
 

@@ -198,9 +198,23 @@ const Attribute *attr_floats(Call *c, const char *name) {
   return a;
 }
 
+Numbers attr_numbers(Call *c, const char *name) {
+  const Attribute *a = attribute(c, name);
+  if (!a) return (Numbers){0};
+  if (a->ints) return (Numbers){INGOT_INT64, a->ints, a->count};
+  if (a->floats) return (Numbers){INGOT_FLOAT32, a->floats, a->count};
+  require_kind(c, a->tensor && a->tensor->host, name, "a list of numbers");
+  return (Numbers){a->tensor->type, a->tensor->host, (size_t)shape_count(&a->tensor->shape)};
+}
+
+double number_at(Numbers numbers, size_t index) {
+  Scalar value = scalar_load(numbers.type, numbers.data, (int64_t)index);
+  return type_is_float(numbers.type) ? value.f : (double)value.i;
+}
+
 Value attr_vector(Call *c, const char *name) {
-  const Attribute *a = attr_floats(c, name);
-  return a && a->count ? graph_constant(c->g, INGOT_FLOAT32, SHAPE((int64_t)a->count), a->floats) : NULL;
+  Numbers all = attr_numbers(c, name);
+  return all.count ? graph_constant(c->g, all.type, SHAPE((int64_t)all.count), all.data) : NULL;
 }
 
 Ints list_argument(Call *c, size_t index, const char *name) {

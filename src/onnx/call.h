@@ -113,8 +113,23 @@ int attr_choice(Call *c, const char *name);
 /* NULL if not given. */
 const Attribute *attr_floats(Call *c, const char *name);
 
-/* The same list as a constant; NULL if it is empty too. */
+/* A list or a tensor of numbers, on the host. It is empty if not given. */
+typedef struct Numbers {
+  ingot_type type;
+  const void *data;
+  size_t count;
+} Numbers;
+
+Numbers attr_numbers(Call *c, const char *name);
+double number_at(Numbers numbers, size_t index);
+
+/* The same as a constant; NULL if it is empty. */
 Value attr_vector(Call *c, const char *name);
+
+/* What the operator's `prepare` gives for this node. */
+static inline const void *prepared(Call *c) {
+  return c->step->prepared ? c->step->prepared : c->step->op->prepare(c, c->g->arena);
+}
 
 /* A list that was an attribute in early opsets and is an input in later ones. */
 Ints list_argument(Call *c, size_t index, const char *name);

@@ -55,6 +55,25 @@ static void check_signatures(void *context) {
   }
 }
 
+static bool has_references(const Step *step) {
+  for (size_t i = 0; i < step->attributes.count; i++)
+    if (step->attributes.at[i].reference) return true;
+  return false;
+}
+
+static void prepare_steps(void *context) {
+  Checking *c = context;
+  Graph g = {c->r->arena};
+  for (size_t i = 0; i < c->r->bodies.count; i++) {
+    const Body *body = c->r->bodies.at[i];
+    for (Step *step = body->steps; step < body->steps + body->step_count; step++) {
+      c->step = step;
+      if (step->op->prepare && !has_references(step))
+        step->prepared = step->op->prepare(&(Call){&g, .step = step, .variant = step->op->variant}, &c->r->scratch);
+    }
+  }
+}
+
 static Value stand_in(Graph *g, Rehearsal *rehearsal, const ingot_port *port, size_t index) {
   Shape shape = {port->rank};
   for (int i = 0; i < port->rank; i++) {
@@ -95,6 +114,7 @@ void check_model(Reader *r) {
   check_types(r);
   Checking c = {r};
   ingot_status status = arena_try(&r->scratch, check_signatures, &c);
+  if (!status) status = arena_try(r->arena, prepare_steps, &c);
   if (status && c.step) blame_step(c.step);
   arena_check(r->arena, status);
 

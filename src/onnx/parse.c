@@ -8,6 +8,7 @@
 
 enum { WIRE_NUMBER, WIRE_EIGHT_BYTES, WIRE_SIZED, WIRE_FOUR_BYTES = 5 };
 enum { FLOAT_DATA = 4, RAW_DATA = 9, DOUBLE_DATA = 10 };
+enum { FLOATS_TAG = 7 << 3 | WIRE_FOUR_BYTES, INTS_TAG = 8 << 3 | WIRE_NUMBER }; /* of an attribute */
 
 enum {
   MAX_DEPTH = 3 * MAX_NESTING + 8, /* a graph lies in an attribute, in a node */
@@ -53,6 +54,31 @@ static bool holds_contents(const ProtobufCMessageDescriptor *message, uint64_t f
   return message == &ingot_pb__tensor__descriptor && (field == RAW_DATA || floats);
 }
 
+/* Moves past a field's number, or else reads the size of its bytes. Returns whether they are there. */
+static bool read_size(const uint8_t **at, const uint8_t *end, size_t wire, uint64_t *size) {
+  if (wire == WIRE_EIGHT_BYTES || wire == WIRE_FOUR_BYTES)
+    *size = wire == WIRE_EIGHT_BYTES ? 8 : 4;
+  else if (wire > WIRE_SIZED || !read_number(at, end, size))
+    return false;
+  if (wire == WIRE_NUMBER) *size = 0;
+  return *size <= (uint64_t)(end - *at);
+}
+
+/* Packs the run of numbers with the tag at `*at`. Apart, each would cost the parser many times its size, and a forest
+ * has millions. */
+static bool pack_run(Outline *o, const uint8_t **at, const uint8_t *end) {
+  uint8_t tag = **at;
+  append(o, &(uint8_t){(uint8_t)((tag & ~7) | WIRE_SIZED)}, 1);
+  size_t body = o->size += LENGTH_BYTES;
+  for (uint64_t size; *at < end && **at == tag; *at += size) {
+    const uint8_t *start = ++*at;
+    if (!read_size(at, end, tag & 7, &size)) return false;
+    append(o, start, (size_t)(*at - start) + size);
+  }
+  put_number(o, body - LENGTH_BYTES, o->size - body, LENGTH_BYTES);
+  return true;
+}
+
 static bool outline(Outline *o, const ProtobufCMessageDescriptor *message, const uint8_t *at, const uint8_t *end,
                     int depth) {
   if (depth > MAX_DEPTH) refuse_nesting(o->r->arena);
@@ -61,12 +87,12 @@ static bool outline(Outline *o, const ProtobufCMessageDescriptor *message, const
     uint64_t tag, size = 0;
     if (!read_number(&at, end, &tag) || tag >> 32 || tag < 8) return false;
     size_t tag_bytes = (size_t)(at - start), wire = tag & 7;
-    if (wire == WIRE_EIGHT_BYTES || wire == WIRE_FOUR_BYTES)
-      size = wire == WIRE_EIGHT_BYTES ? 8 : 4;
-    else if (wire > WIRE_SIZED || !read_number(&at, end, &size))
-      return false;
-    if (wire == WIRE_NUMBER) size = 0;
-    if (size > (uint64_t)(end - at)) return false;
+    if (message == &ingot_pb__attribute__descriptor && (*start == FLOATS_TAG || *start == INTS_TAG)) {
+      at = start;
+      if (!pack_run(o, &at, end)) return false;
+      continue;
+    }
+    if (!read_size(&at, end, wire, &size)) return false;
 
     const ProtobufCFieldDescriptor *field = protobuf_c_message_descriptor_get_field(message, (unsigned)(tag >> 3));
     if (wire == WIRE_SIZED && holds_contents(message, tag >> 3, size)) {

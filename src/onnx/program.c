@@ -115,12 +115,12 @@ static const Body *read_nested(Reader *r, Scope *scope, const IngotPb__Graph *gr
   return body;
 }
 
-static Attribute read_attribute(Reader *r, Scope *scope, IngotPb__Attribute *a) {
+static Attribute read_attribute(Reader *r, Scope *scope, IngotPb__Attribute *a, bool on_host) {
   Attribute out = {arena_string(r->arena, a->name), .count = 1};
   if (*a->ref_attr_name) {
     out.reference = arena_string(r->arena, a->ref_attr_name);
   } else if (a->t || a->sparse_tensor) {
-    out.tensor = weight_declare(r, a->t, a->sparse_tensor);
+    out.tensor = weight_declare(r, a->t, a->sparse_tensor, on_host);
   } else if (a->g) {
     out.graph = read_nested(r, scope, a->g);
   } else if (a->type == ONE_FLOAT || a->type == FLOATS) {
@@ -139,9 +139,10 @@ static Attribute read_attribute(Reader *r, Scope *scope, IngotPb__Attribute *a) 
   return out;
 }
 
-static Attributes read_attributes(Reader *r, Scope *scope, IngotPb__Attribute *const *attributes, size_t count) {
+static Attributes read_attributes(Reader *r, Scope *scope, IngotPb__Attribute *const *attributes, size_t count,
+                                  bool on_host) {
   Attribute *out = NEW(r->arena, Attribute, count);
-  for (size_t i = 0; i < count; i++) out[i] = read_attribute(r, scope, attributes[i]);
+  for (size_t i = 0; i < count; i++) out[i] = read_attribute(r, scope, attributes[i], on_host);
   return (Attributes){out, count};
 }
 
@@ -189,7 +190,7 @@ static void define_outputs(Reader *r, Scope *scope, const IngotPb__Node *node, s
   if (!scope->function->opset && !*domain_of(node->domain))
     reader_fail(r, "the model names no opset for its operators: it is truncated or damaged");
   if (is_plain_constant(node)) {
-    define_constant(r, scope, node->output[0], weight_declare(r, node->attribute[0]->t, NULL));
+    define_constant(r, scope, node->output[0], weight_declare(r, node->attribute[0]->t, NULL, false));
     u->state = PLACED;
     return;
   }
@@ -206,7 +207,9 @@ static void define_outputs(Reader *r, Scope *scope, const IngotPb__Node *node, s
 static void resolve_inputs(Reader *r, Scope *scope, const IngotPb__Node *node, Unsorted *u) {
   scope->reads.count = 0;
   u->step.inputs = resolve_all(r, scope, node->input, node->n_input);
-  u->step.attributes = read_attributes(r, scope, node->attribute, node->n_attribute);
+  /* Lowering reads the tensors of these operators, as it does their lists. */
+  bool on_host = !strcmp(node->domain, "ai.onnx.ml");
+  u->step.attributes = read_attributes(r, scope, node->attribute, node->n_attribute, on_host);
   size_t count = scope->reads.count;
   u->reads = arena_copy(&r->scratch, (void *)scope->reads.at, count * sizeof(Name *));
   u->step.reads = (Slots){NEW(r->arena, Slot, count), count};
@@ -255,9 +258,9 @@ static char **port_names(Reader *r, IngotPb__Port *const *ports, size_t count) {
 static void read_graph(Reader *r, Scope *scope, const IngotPb__Graph *graph, Body *body) {
   body->inputs = define_inputs(r, scope, port_names(r, graph->input, graph->n_input), graph->n_input);
   for (size_t i = 0; i < graph->n_initializer; i++)
-    define_initialiser(r, scope, graph->initializer[i]->name, weight_declare(r, graph->initializer[i], NULL));
+    define_initialiser(r, scope, graph->initializer[i]->name, weight_declare(r, graph->initializer[i], NULL, false));
   for (size_t i = 0; i < graph->n_sparse_initializer; i++) {
-    const Weight *weight = weight_declare(r, NULL, graph->sparse_initializer[i]);
+    const Weight *weight = weight_declare(r, NULL, graph->sparse_initializer[i], false);
     define_initialiser(r, scope, graph->sparse_initializer[i]->values->name, weight);
   }
   read_nodes(r, scope, graph->node, graph->n_node, body);
@@ -280,7 +283,7 @@ static const Function *read_function(Reader *r, Callee *callee) {
   Scope scope = open_function(r, function, read_opset(r, f->opset_import, f->n_opset_import, r->model->main.opset));
   for (size_t i = 0; i < f->n_attribute_proto; i++)
     if (f->attribute_proto[i]->g) reader_refuse(r, "the function '%s' has a graph as a default", f->name);
-  function->defaults = read_attributes(r, &scope, f->attribute_proto, f->n_attribute_proto);
+  function->defaults = read_attributes(r, &scope, f->attribute_proto, f->n_attribute_proto, false);
   function->body.inputs = define_inputs(r, &scope, f->input, f->n_input);
   read_nodes(r, &scope, f->node, f->n_node, &function->body);
   function->body.outputs = resolve_all(r, &scope, f->output, f->n_output);
@@ -306,6 +309,31 @@ static void list_values(Reader *r) {
   model->info.value_count = count;
 }
 
+static ingot_keys keys_of(const Step *step) {
+  for (const Attribute *a = step->attributes.at; a < step->attributes.at + step->attributes.count; a++)
+    if (a->count && !strncmp(a->name, "classlabels_", strlen("classlabels_")))
+      return (ingot_keys){a->ints, a->strings, a->ints || a->strings ? a->count : 0};
+  return (ingot_keys){0};
+}
+
+/* Describes each output that a ZipMap gives as the matrix of its values. */
+static void list_maps(Reader *r) {
+  ingot_model_info *info = &r->model->info;
+  const Body *body = &r->model->main.body;
+  const Operator *zip_map = operator_find(ML "ZipMap");
+  ingot_keys *of_slot = NEW(&r->scratch, ingot_keys, r->model->main.weights.count);
+  for (const Step *step = body->steps; step < body->steps + body->step_count; step++)
+    if (step->op == zip_map && step->outputs.count) of_slot[step->outputs.at[0]] = keys_of(step);
+  ingot_keys *keys = NEW(r->arena, ingot_keys, info->output_count);
+  ingot_port *ports = arena_copy(r->arena, info->outputs, info->output_count * sizeof *ports);
+  for (size_t i = 0; i < info->output_count; i++) {
+    keys[i] = of_slot[body->outputs.at[i]];
+    if (keys[i].count) ports[i] = (ingot_port){ports[i].name, INGOT_FLOAT32, 2, {-1, (int64_t)keys[i].count}};
+  }
+  info->outputs = ports;
+  info->output_keys = keys;
+}
+
 void program_read(Reader *r, const IngotPb__Model *file) {
   for (size_t i = 0; i < file->n_functions; i++) {
     const IngotPb__Function *f = file->functions[i];
@@ -323,6 +351,7 @@ void program_read(Reader *r, const IngotPb__Model *file) {
   read_graph(r, &scope, file->graph, &model->main.body);
 
   list_values(r);
+  list_maps(r);
   model->info.opset = model->main.opset;
   model->info.operators = r->uses.at;
   model->info.operator_count = r->uses.count;

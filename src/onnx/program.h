@@ -29,9 +29,12 @@ typedef struct Operator {
   const char *signature;   /* see signature.h; NULL for what the model or the user defines */
   Value (*lower)(Call *c); /* returns the first output, or NULL after setting it */
   int variant;             /* tells apart the operators that share a function */
+  /* Optional: turns large attributes into tables once, at load. It sees no inputs, and builds nothing in the graph. */
+  const void *(*prepare)(Call *c, Arena *scratch);
 } Operator;
 
 #define MICROSOFT "com.microsoft:"
+#define ML "ai.onnx.ml:"
 
 /* The built-in operator of that name, or NULL. */
 const Operator *operator_find(const char *name);
@@ -70,6 +73,7 @@ typedef struct Step {
   Attributes attributes;
   const Function *function;
   const ingot_operator *custom;
+  const void *prepared; /* NULL if an attribute comes from the caller of a function */
 } Step;
 
 /* Puts the node's name before the latest error's message. */

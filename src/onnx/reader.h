@@ -49,8 +49,9 @@ const ingot_port *reader_ports(Reader *r, IngotPb__Port *const *ports, size_t co
 /* Refuses the tensor `name` unless Ingot has the type. */
 void reader_check_type(Reader *r, const char *name, ingot_type type);
 
-/* A small weight that lies in the file has its contents at once, any other after weights_load. */
-const Weight *weight_declare(Reader *r, IngotPb__Tensor *dense, IngotPb__Sparse *sparse);
+/* A small weight that lies in the file has its contents at once, and so has a dense one that is wanted `on_host`. Any
+ * other has them after weights_load. */
+const Weight *weight_declare(Reader *r, IngotPb__Tensor *dense, IngotPb__Sparse *sparse, bool on_host);
 void weights_load(Reader *r);
 
 /* override.c: each gives the caller's replacement, or NULL or -1 if there is none. */

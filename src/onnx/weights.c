@@ -130,25 +130,26 @@ static const void *sparse_contents(Reader *r, const IngotPb__Sparse *sparse, con
   return dense;
 }
 
-static void keep_contents(Reader *r, Weight *weight, const void *data) {
+static void keep_contents(Reader *r, Weight *weight, const void *data, bool on_host) {
   size_t size = weight_bytes(weight);
   weight->hash = hash_bytes(0, data, size);
   r->model->info.fingerprint = hash_number(r->model->info.fingerprint, (int64_t)weight->hash);
-  if (size <= ONNX_HOST_WEIGHT_BYTES)
+  if (on_host || size <= ONNX_HOST_WEIGHT_BYTES)
     weight->host = arena_copy(r->arena, data, size);
   else
     arena_check(r->arena, r->source->store(r->source->user, data, size, &weight->buffer));
 }
 
-const Weight *weight_declare(Reader *r, IngotPb__Tensor *dense, IngotPb__Sparse *sparse) {
+const Weight *weight_declare(Reader *r, IngotPb__Tensor *dense, IngotPb__Sparse *sparse, bool on_host) {
   if (!dense && (!sparse->values || !sparse->indices)) reader_fail(r, "a sparse tensor lacks values or indices");
   Weight *weight = NEW(r->arena, Weight, 1);
   *weight = dense_header(r, dense ? dense : sparse->values);
   if (!dense) weight->shape = read_shape(r, sparse->values->name, sparse->dims, sparse->n_dims);
   size_t size = weight_bytes(weight);
   r->model->info.weight_bytes += size;
-  if (dense && dense->data_location != LOCATION_EXTERNAL && size && size <= ONNX_HOST_WEIGHT_BYTES)
-    keep_contents(r, weight, dense_contents(r, dense));
+  bool is_small = dense && dense->data_location != LOCATION_EXTERNAL && size && size <= ONNX_HOST_WEIGHT_BYTES;
+  if (is_small || (on_host && dense && ingot_type_bits(weight->type)))
+    keep_contents(r, weight, dense_contents(r, dense), true);
   else
     *PUSH(&r->scratch, r->pending) = (PendingWeight){weight, dense, sparse};
   return weight;
@@ -160,7 +161,8 @@ void weights_load(Reader *r) {
     const PendingWeight *p = &r->pending.at[i];
     if (!p->dense && (sparse_bytes += weight_bytes(p->weight)) > MAX_SPARSE_BYTES)
       reader_refuse(r, "the sparse tensors take over %d MiB when dense, which is the limit", MAX_SPARSE_BYTES >> 20);
-    keep_contents(r, p->weight, p->dense ? dense_contents(r, p->dense) : sparse_contents(r, p->sparse, p->weight));
+    keep_contents(r, p->weight, p->dense ? dense_contents(r, p->dense) : sparse_contents(r, p->sparse, p->weight),
+                  false);
   }
 }
 
