@@ -20,12 +20,12 @@ def grouped(time, capacity, lengths, *extra, fresh=None):
     return [*parts, *caches, np.int32(lengths) - 1, np.int32(max(lengths)), *ROTATION, *extra]
 
 
-def linear(queries, keys, values, time, *, window=0, decays=1, **attributes):
+def linear(queries, keys, values, time, *, decays=1, **attributes):
     """Keys have the width 8, and values 4."""
     parts = [real(2, time, queries * 8), 0.3 * real(2, time, keys * 8, seed=1), real(2, time, values * 4, seed=2)]
     gates = [-abs(real(2, time, values * decays)), abs(np.sin(real(2, time, values)))]
-    past = real(*[window] * (window > 0), 2, values, 8, 4)
-    options = {"q_num_heads": queries, "kv_num_heads": values, "state_window": window, "outputs": 2}
+    past = real(2, values, 8, 4)
+    options = {"q_num_heads": queries, "kv_num_heads": values, "outputs": 2}
     return case("ms.LinearAttention", *parts, past, *gates, **options, **attributes)
 
 
@@ -47,6 +47,8 @@ LAYERS = [
     linear(2, 2, 4, 1, scale=1.0),
     linear(4, 2, 2, 3, decays=8, update_rule="gated"),
     linear(4, 1, 2, 2, update_rule="delta"),
+    linear(2, 2, 4, 150),
+    *(linear(4, 2, 2, 70, update_rule=rule) for rule in ("linear", "gated", "delta")),
     case("ms.LinearAttentionGate", 30 * real(2, 3, 4), real(4), real(4, seed=1), real(2, 3, 4, seed=1), outputs=2),
     convolution(real(2, 6, 5), real(2, 6, 2), activation="silu"),
     convolution(real(2, 6, 1), None, dilation=2),
@@ -69,6 +71,20 @@ SAMPLES = [*LAYERS, NORMED]
 @pytest.mark.parametrize(("model", "feed"), LAYERS)
 def test_agrees_with_onnx_runtime(model, feed):
     assert_agrees(model, feed)
+
+
+@pytest.mark.parametrize("decay", [0, -0.01, -3000, -np.inf])
+def test_a_long_prompt_of_one_key(decay):
+    """Every fifth token has the decay. Both are hard on the algebra of chunks."""
+    keys, decays = np.full((1, 130, 4), 0.5, np.float32), np.full((1, 130, 1), -0.01, np.float32)
+    decays[:, ::5] = decay
+    inputs = [real(1, 130, 4), keys, real(1, 130, 4, seed=1), None, decays, np.ones_like(decays)]
+    assert_agrees(*single("ms.LinearAttention", *inputs, q_num_heads=1, kv_num_heads=1, outputs=2))
+
+
+def test_a_prompt_takes_fewer_kernels_than_tokens():
+    model, feed = linear(2, 2, 4, 150).values
+    assert len(ingot.InferenceSession(model).profile(feed)) < 75
 
 
 def test_bitsandbytes_weights_that_are_not_transposed():

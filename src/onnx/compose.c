@@ -4,11 +4,12 @@
 
 const Operator *operator_find(const char *name) {
   static const Operator *const families[] = {
-      algebra_operators,   attention_operators, control_operators,  diffusion_operators, elementwise_operators,
-      experts_operators,   features_operators,  generate_operators, index_operators,     linear_operators,
-      normalize_operators, packed_operators,    pool_operators,     product_operators,   quantize_operators,
-      random_operators,    recurrent_operators, reduce_operators,   resize_operators,    sample_operators,
-      select_operators,    sequence_operators,  shape_operators,    signal_operators,    trees_operators,
+      algebra_operators,  attention_operators, control_operators,   diffusion_operators, elementwise_operators,
+      experts_operators,  features_operators,  generate_operators,  index_operators,     linear_attention_operators,
+      linear_operators,   normalize_operators, packed_operators,    pool_operators,      product_operators,
+      quantize_operators, random_operators,    recurrent_operators, reduce_operators,    resize_operators,
+      sample_operators,   select_operators,    sequence_operators,  shape_operators,     signal_operators,
+      trees_operators,
   };
   for (size_t i = 0; i < COUNT_OF(families); i++)
     for (const Operator *op = families[i]; op->name; op++)

@@ -9,10 +9,10 @@
 /* The families of operators. Each table ends with an empty row. */
 extern const Operator algebra_operators[], attention_operators[], control_operators[], diffusion_operators[],
     elementwise_operators[], experts_operators[], features_operators[], generate_operators[], index_operators[],
-    linear_operators[], normalize_operators[], packed_operators[], pool_operators[], product_operators[],
-    quantize_operators[], random_operators[], recurrent_operators[], reduce_operators[], resize_operators[],
-    sample_operators[], select_operators[], sequence_operators[], shape_operators[], signal_operators[],
-    trees_operators[];
+    linear_attention_operators[], linear_operators[], normalize_operators[], packed_operators[], pool_operators[],
+    product_operators[], quantize_operators[], random_operators[], recurrent_operators[], reduce_operators[],
+    resize_operators[], sample_operators[], select_operators[], sequence_operators[], shape_operators[],
+    signal_operators[], trees_operators[];
 
 /* Maps */
 

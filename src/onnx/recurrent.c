@@ -5,7 +5,7 @@
 
 typedef enum Cell { RNN, GRU, LSTM } Cell;
 
-enum { MAX_ACTIVATIONS = 3, STEPS_PER_CELL = 8, FEW_SEQUENCES = 4, MAX_STATE_WINDOW = 8 };
+enum { MAX_ACTIVATIONS = 3, STEPS_PER_CELL = 8, FEW_SEQUENCES = 4 };
 
 static const struct {
   int gates, activation_count;
@@ -212,115 +212,7 @@ static Value quantized_weights(Call *c, size_t index, size_t parameters) {
 /* Only the weights are quantised here, which is closer to the original model than rounding the activations too. */
 static Value lower_quantized_lstm(Call *c) { return recur(c, quantized_weights(c, 1, 8), quantized_weights(c, 2, 10)); }
 
-/* [batch, time, heads * width] as float32 [batch, time, heads * copies, 1, width]. */
-static Value head_rows(Call *c, size_t index, int64_t heads, int64_t copies) {
-  Value x = split_axis(c, cast(c, input_of_rank(c, index, 3), INGOT_FLOAT32), 2, heads);
-  return unsqueeze(c, repeat_each(c, x, 2, copies), 3);
-}
-
-/* For speculative decoding, a state can have a first axis of the latest `state_window` states. */
-static int64_t state_window(Call *c) {
-  int64_t window = attr_size(c, "state_window", 0, 0);
-  require(c, window <= MAX_STATE_WINDOW, "'state_window' must be at most %d", MAX_STATE_WINDOW);
-  return window;
-}
-
-static Value past_state(Call *c) {
-  Value past = optional_input(c, 3);
-  return past && state_window(c) ? pick(c, past, 0, state_window(c) - 1) : past;
-}
-
-/* `latest` holds the states after the last `count` tokens, the last first. */
-static Value present_state(Call *c, const Value *latest, int64_t count) {
-  int64_t window = state_window(c);
-  if (!window) return latest[0];
-  Value slots[MAX_STATE_WINDOW];
-  for (int64_t i = 0; i < window; i++)
-    slots[window - 1 - i] = i < count ? latest[i] : filled(c, latest[0]->type, &latest[0]->shape, 0);
-  return stack(c, slots, (size_t)window, 0);
-}
-
-/* In ONNX Runtime's operator, `kv_num_heads` counts the values, and the keys or the queries may be fewer. */
-enum { KEY_HEADS, VALUE_HEADS };
-
-static Value lower_linear_attention(Call *c) {
-  enum { GATED_DELTA, DELTA, GATED, LINEAR };
-  int rule = attr_choice(c, "update_rule");
-  int64_t key_heads = attr_size(c, "kv_num_heads", 0, 1), heads = MAX(attr_size(c, "v_num_heads", 0, 0), key_heads);
-  int64_t query_heads = attr_size(c, "q_num_heads", 0, 1);
-  int64_t width = exact_quotient(c, size_of(c, input(c, 0), -1), query_heads);
-  if (c->variant == VALUE_HEADS) key_heads = exact_quotient(c, size_of(c, input(c, 1), -1), width);
-  int64_t copies = exact_quotient(c, heads, key_heads);
-  Value q = head_rows(c, 0, query_heads, c->variant == VALUE_HEADS ? ceil_div(heads, query_heads) : copies);
-  Value k = head_rows(c, 1, key_heads, copies), v = head_rows(c, 2, heads, 1), past = past_state(c);
-  Value decay = rule == GATED_DELTA || rule == GATED ? unary(c, OP_EXP, transpose(c, head_rows(c, 4, heads, 1))) : NULL;
-  Value rate = rule <= DELTA ? head_rows(c, 5, size_of(c, input(c, 5), -1), 1) : NULL;
-  q = split_axis(c, graph_squeeze(c->g, q, 3), 2, heads);
-  int64_t batch = q->shape.dim[0], time = q->shape.dim[1];
-  const Shape *shape = SHAPE(batch, heads, width, v->shape.dim[4]);
-  Value state = graph_expand(c->g, past ? cast(c, past, INGOT_FLOAT32) : number(c, q, 0), shape);
-
-  unroll(c, time, STEPS_PER_CELL);
-  Value *states = NEW(c->g->arena, Value, (size_t)time + 1), *outputs = NEW(c->g->arena, Value, (size_t)time + 1);
-  states[0] = slice(c, unsqueeze(c, state, 1), 1, 0, 0); /* empty, so that no time at all needs no case of its own */
-  outputs[0] = matmul(c, slice(c, q, 1, 0, 0), states[0]);
-  for (int64_t t = 0; t < time; t++) {
-    Value key = pick(c, k, 1, t), change = pick(c, v, 1, t);
-    if (decay) state = multiply(c, state, pick(c, decay, 1, t));
-    if (rate) change = multiply(c, pick(c, rate, 1, t), subtract(c, change, matmul(c, key, state)));
-    state = add(c, state, multiply(c, transpose(c, key), change));
-    states[t + 1] = unsqueeze(c, state, 1);
-    outputs[t + 1] = unsqueeze(c, matmul(c, pick(c, q, 1, t), state), 1);
-  }
-  ingot_type state_type = (past ? past : input(c, 0))->type;
-  Value latest[MAX_STATE_WINDOW] = {state};
-  for (int64_t i = 1; i < MIN(time, MAX_STATE_WINDOW); i++) latest[i] = pick(c, states[time - i], 1, 0);
-  set_output(c, 1, cast(c, present_state(c, latest, time), state_type));
-  if (wants_output(c, 2)) set_output(c, 2, cast(c, graph_concat(c->g, states, (size_t)time + 1, 1), state_type));
-  Value y = times(c, graph_concat(c->g, outputs, (size_t)time + 1, 1), attention_scale(c, width));
-  return cast(c, merge_axes(c, y, 2, 5), input(c, 0)->type);
-}
-
-/* The decay and the rate of a linear attention. */
-static Value lower_linear_attention_gate(Call *c) {
-  Value a = input(c, 0), step = activation(c, "Softplus", add_optional(c, widen(c, a), input(c, 1)), NAN, NAN);
-  if (wants_output(c, 1)) set_output(c, 1, unary(c, OP_SIGMOID, input(c, 3)));
-  return cast(c, scale_optional(c, step, input(c, 2)), a->type);
-}
-
-/* From the node's layout to [batch, channels, time]. */
-static Value channels_second(Call *c, Value x) {
-  require(c, rank_of(x) == 3 || (rank_of(x) > 3 && attr_int(c, "channels_last", 0)), "the shape %s must have 3 axes",
-          shape_text(c->g, &x->shape));
-  return attr_int(c, "channels_last", 0) ? transpose(c, merge_axes(c, x, 2, rank_of(x))) : x;
-}
-
-static Value in_own_layout(Call *c, Value x) {
-  if (!attr_int(c, "channels_last", 0)) return x;
-  Shape shape = input(c, 0)->shape;
-  shape.dim[1] = x->shape.dim[2];
-  return reshape(c, transpose(c, x), &shape);
-}
-
-static Value lower_causal_conv(Call *c) {
-  Value x = channels_second(c, input(c, 0)), weights = input_of_rank(c, 1, 3), past = past_state(c);
-  if (past) past = channels_second(c, past);
-  Window w = {{checked_size(c, "the kernel's size", weights->shape.dim[2], 1)}, {1}, {attr_size(c, "dilation", 1, 1)}};
-  int64_t history = checked_size(c, "the window's span", window_span(&w, 0), 1) - 1, length = x->shape.dim[2];
-  require(c, !past || size_of(c, past, 2) == history, "the past state must hold %" PRId64 " samples", history);
-  Value all = past ? join(c, past, x, 2) : pad_axis(c, x, 2, history, 0, NULL);
-  Value latest[MAX_STATE_WINDOW];
-  for (int64_t i = 0; !i || i < MIN(length, state_window(c)); i++)
-    latest[i] = in_own_layout(c, slice(c, all, 2, length - i, history));
-  set_output(c, 1, present_state(c, latest, length));
-  if (!length) return input(c, 0);
-  Value y = add_optional(c, graph_conv(c->g, all, weights, &w, x->shape.dim[1]), along(c, optional_input(c, 2), 1, 3));
-  return in_own_layout(c, attr_choice(c, "activation") ? swish(c, y, 1) : y);
-}
-
 const Operator recurrent_operators[] = {
-    {"CausalConvWithState",
-     "input weight bias? past_state? -> output present_state; activation=none|silu|swish dilation", lower_causal_conv},
     {"GRU",
      "X W R B? sequence_lens? initial_h? -> Y Y_h; activation_alpha activation_beta activations clip "
      "direction=forward|reverse|bidirectional hidden_size layout linear_before_reset output_sequence",
@@ -329,28 +221,14 @@ const Operator recurrent_operators[] = {
      "X W R B? sequence_lens? initial_h? initial_c? P? -> Y Y_h Y_c; activation_alpha activation_beta activations clip "
      "direction=forward|reverse|bidirectional hidden_size input_forget layout output_sequence",
      lower_recurrent, LSTM},
-    {"LinearAttention",
-     "query key value past_state? decay? beta? -> output present_state states; chunk_size kv_num_heads q_num_heads "
-     "scale update_rule=gated_delta|delta|gated|linear v_num_heads",
-     lower_linear_attention},
     {"RNN",
      "X W R B? sequence_lens? initial_h? -> Y Y_h; activation_alpha activation_beta activations clip "
      "direction=forward|reverse|bidirectional hidden_size layout output_sequence",
      lower_recurrent, RNN},
-    {MICROSOFT "CausalConvWithState",
-     "input weight bias? past_state? -> output present_state; activation=none|silu|swish channels_last dilation "
-     "input_channel_offset=0 input_channels=0 ndim=1 state_channels_last=-1 state_length=0 state_update_capacity=0 "
-     "state_window",
-     lower_causal_conv},
     {MICROSOFT "DynamicQuantizeLSTM",
      "X W R B? sequence_lens? initial_h? initial_c? P? W_scale W_zero_point R_scale R_zero_point -> Y Y_h Y_c; "
      "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size "
      "input_forget",
      lower_quantized_lstm, LSTM},
-    {MICROSOFT "LinearAttention",
-     "query key value past_state? decay? beta? -> output present_state; chunk_size kv_num_heads q_num_heads scale "
-     "state_window update_rule=gated_delta|delta|gated|linear",
-     lower_linear_attention, VALUE_HEADS},
-    {MICROSOFT "LinearAttentionGate", "a dt_bias decay_scale b? -> decay beta", lower_linear_attention_gate},
     {0},
 };

@@ -42,11 +42,19 @@ QWEN_3_5 = COMMON | {
         "mrope_interleaved": True,
     },
 }
+LONG_ROPE = {
+    "type": "longrope",
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1.5] * 8,
+    "long_factor": [4.0] * 8,
+}
 EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
 VISION = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 64}
 FAMILIES = {
     "llama": ("LlamaForCausalLM", COMMON),
     "phi3": ("Phi3ForCausalLM", COMMON | {"original_max_position_embeddings": 64}),
+    "phi3_long": ("Phi3ForCausalLM", COMMON | {"original_max_position_embeddings": 32, "rope_parameters": LONG_ROPE}),
     "qwen3": ("Qwen3ForCausalLM", COMMON | {"head_dim": 32, "tie_word_embeddings": True}),
     "gemma3": ("Gemma3ForCausalLM", COMMON | SLIDING | {"query_pre_attn_scalar": 16}),
     "gpt_oss": ("GptOssForCausalLM", COMMON | SLIDING | {"num_local_experts": 4, "num_experts_per_tok": 2}),

@@ -14,8 +14,8 @@ from graphs import assert_agree
 
 pytestmark = pytest.mark.models
 
-TOKENS = np.random.default_rng(0).integers(3, families.VOCABULARY, (1, 14))
-CHUNKS = [(0, 7), (7, 8), (8, 9), (9, 14)]  # A prompt, two single tokens and a second chunk
+TOKENS = np.random.default_rng(0).integers(3, families.VOCABULARY, (1, 17))
+CHUNKS = [(0, 10), (10, 11), (11, 12), (12, 17)]  # A prompt, two single tokens and a second chunk
 SIZES = {"batch_size": 1, "past_sequence_length": 0}
 TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
@@ -30,7 +30,7 @@ def converse(session, family, chunks):
     ports = {port.name: port for port in session.get_inputs()}
     pasts = [name for name in ports if name.startswith("past")]
     presents = ["present" + name[name.index(".") :] for name in pasts]
-    window = families.WINDOW if chunks == CHUNKS else 0
+    window = families.WINDOW if chunks == CHUNKS else 0  # A file without GroupQueryAttention grows all its caches.
     sizes = SIZES | {"kv_cache_dim": families.head_width(family), "past_sliding_length": window}
     states = [np.zeros([sizes.get(size, size) for size in ports[n].shape], TYPES[ports[n].type]) for n in pasts]
     results = []
