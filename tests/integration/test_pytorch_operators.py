@@ -48,7 +48,8 @@ def own_operators():
 
     def others(x):
         converted = torch.ops.prims.convert_element_type(x, torch.bfloat16)
-        return 2**x, x.clamp_max(1), x.prod(), x.scatter(2, x[..., :2].argsort(), 2.5), converted
+        clamped = [x.clamp(*bounds) for bounds in ((-1, 2.5), (None, 1), (1, None), (2, -2))]
+        return 2**x, clamped, x.clamp_max(1), x.prod(), x.scatter(2, x[..., :2].argsort(), 2.5), converted
 
     def encoder(x, *w):
         return aten._transformer_encoder_layer_fwd(x, 8, 2, *w[:4], False, False, 1e-5, *w[8:], *w[4:8])
@@ -232,4 +233,5 @@ def test_operators_agree_with_eager(caplog):
     found = [fault for op in operators() for fault in faults(op, reached)]
     assert not found, "\n".join(found)
     assert not [record.getMessage() for record in caplog.records if record.name == "ingot"]
-    assert "OPERATORS" in os.environ or not OPERATORS.keys() - reached
+    if "OPERATORS" not in os.environ:
+        assert sorted(OPERATORS.keys() - reached) == []
