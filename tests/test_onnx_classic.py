@@ -34,6 +34,14 @@ def test_old_operators_agree_with_onnx_runtime(model, feed):
     assert_agrees(model, feed)
 
 
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_roi_align_takes_maxima(ratio):
+    regions, options = np.float32([[0, 0, 5, 6], [1, 2, 3, 3]]), {"output_height": 2, "output_width": 3, "opset": 16}
+    assert_agrees(
+        *single("RoiAlign", real(1, 2, 7, 7), regions, np.int64([0, 0]), mode="max", sampling_ratio=ratio, **options)
+    )
+
+
 def test_a_crop_beyond_the_picture_is_refused():
     with pytest.raises(ingot.Error, match="the crop does not fit"):
         run("Crop", real(1, 1, 4, 4), border=[3, 0, 2, 0], opset=8)

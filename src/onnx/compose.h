@@ -196,6 +196,9 @@ double attention_scale(Call *c, int64_t width); /* the node's, or else 1 / sqrt(
 #define WINDOW "kernel_shape strides dilations pads"
 #define AUTO_WINDOW WINDOW " auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER"
 
+/* Checks a list of `count` sizes. One that is not given is all `least`. */
+void read_sizes(Call *c, const char *name, Ints given, size_t count, int64_t least, int64_t *sizes);
+
 /* The node's strides, dilations and padding, for windows of `taps` over the axes of `shape` after the first two. */
 Window read_window(Call *c, const Shape *shape, Ints taps);
 static inline int64_t window_span(const Window *w, int axis) { return (w->size[axis] - 1) * w->dilation[axis] + 1; }

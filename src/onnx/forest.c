@@ -69,6 +69,8 @@ static int32_t add_row(Builder *b, Row row) {
 }
 
 static void reserve_rows(Builder *b, size_t leaves, size_t branches) {
+  b->rows.capacity = leaves + branches;
+  b->rows.at = NEW(b->scratch, Row, b->rows.capacity);
   for (size_t i = 0; i < leaves + branches; i++) add_row(b, (Row){.children = {(int32_t)i, (int32_t)i}});
   b->leaves = (int32_t)leaves;
 }
@@ -136,7 +138,11 @@ static void read_by_places(Builder *b) {
     Mode mode = (Mode)index_below(b, "mode", number_at(modes, i), LEAF);
     require(b->c, mode != MEMBER || next < sets.count, "the attribute 'membership_values' has too few sets");
     size_t count = 0;
-    while (mode == MEMBER && next < sets.count && !isnan(members[count] = number_at(sets, next++))) count++;
+    while (mode == MEMBER && next < sets.count) {
+      members[count] = number_at(sets, next++);
+      if (isnan(members[count])) break;
+      count++;
+    }
     set_test(b, b->leaves + (int32_t)i, i, mode, row_at(b, yes[i], yes_ends[i]), row_at(b, no[i], no_ends[i]), members,
              count);
   }

@@ -101,11 +101,17 @@ static Value lower_global_pool(Call *c) {
 
 static Value lower_max_unpool(Call *c) {
   Value x = input(c, 0), indices = flatten(c, input(c, 1));
-  Window w = read_window(c, &x->shape, attr_ints(c, "kernel_shape"));
+  Ints window = attr_ints(c, "kernel_shape");
+  require(c, window.count && window.count + 2 == (size_t)rank_of(x), "'kernel_shape' does not fit the shape %s",
+          shape_text(c->g, &x->shape));
+  int64_t taps[MAX_RANK], steps[MAX_RANK], pads[2 * MAX_RANK];
+  read_sizes(c, "kernel_shape", window, window.count, 1, taps);
+  read_sizes(c, "strides", attr_ints(c, "strides"), window.count, 1, steps);
+  read_sizes(c, "pads", attr_ints(c, "pads"), 2 * window.count, 0, pads);
   Shape shape = x->shape;
-  for (int i = 0; i < shape.rank - 2; i++)
+  for (size_t i = 0; i < window.count; i++)
     shape.dim[2 + i] =
-        checked_product(c, shape.dim[2 + i], w.step[i]) - w.step[i] + w.size[i] - w.before[i] - w.after[i];
+        checked_product(c, shape.dim[2 + i], steps[i]) - steps[i] + taps[i] - pads[i] - pads[window.count + i];
   if (optional_input(c, 2)) shape = shape_from(c, read_ints(c, input(c, 2)));
   require(c, tensor_count(indices) == tensor_count(x), "the indices and the values differ in number");
   Value zeros = unsqueeze(c, flatten(c, filled(c, x->type, &shape, 0)), 1);

@@ -75,7 +75,7 @@ static Value lower_grouped_matmul(Call *c) {
   return add_optional(c, graph_squeeze(c->g, y, 2), bias ? graph_take(c->g, bias, 0, groups) : NULL);
 }
 
-static void read_sizes(Call *c, const char *name, Ints given, size_t count, int64_t least, int64_t *sizes) {
+void read_sizes(Call *c, const char *name, Ints given, size_t count, int64_t least, int64_t *sizes) {
   require(c, !given.count || given.count == count, "'%s' has %zu entries, and must have %zu", name, given.count, count);
   for (size_t i = 0; i < count; i++) sizes[i] = given.count ? checked_size(c, name, given.at[i], least) : least;
 }

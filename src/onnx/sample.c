@@ -138,7 +138,8 @@ static Value lower_roi_align(Call *c) {
   Value y =
       combine_corners(c, op, pictures, axes, 2, unsqueeze(c, unsqueeze(c, along(c, entries, 2, RANK), 0), 0), NULL);
   y = graph_reduce(c->g, op, keep_where(c, used, keep_where(c, inside, y, 0), take_maximum ? -INFINITY : 0), SAMPLES);
-  y = take_maximum ? keep_where(c, graph_reduce(c->g, OP_MAX, used, SAMPLES), y, 0) : divide(c, y, total);
+  unsigned own_samples = SAMPLES >> (RANK - rank_of(used));
+  y = take_maximum ? keep_where(c, graph_reduce(c->g, OP_MAX, used, own_samples), y, 0) : divide(c, y, total);
   return cast(c, move_axis(c, drop_axes(c, y, 1 | SAMPLES), 0, 1), x->type);
 }
 
