@@ -37,7 +37,7 @@ typedef struct Tiling {
   int rows, cols, steps; /* fragments of one team along m and n, and along k in one stage */
   int teams_m, teams_n, teams_k;
   int depth;          /* stages of a that are loaded ahead */
-  int ring;           /* steps of b that are loaded ahead; may be none */
+  int ring;           /* steps of b that are loaded ahead */
   int split;          /* workgroups that share the k of one tile */
   int thrift;         /* saves shared memory: 1 with more passes of the epilogue, 2 also with one buffer for a */
   int taps, dilation; /* of a window that slides along m; see Product */

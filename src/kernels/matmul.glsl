@@ -3,7 +3,7 @@
 // A workgroup computes a tile with TEAMS_M by TEAMS_N by TEAMS_K teams. A team is a subgroup on matrix units, and else
 // one thread. It holds ROWS by COLS fragments of sums, and takes STEPS fragments along k in each stage. The left operand
 // goes through shared memory, loaded DEPTH stages ahead. The right one goes straight to the registers of the team that
-// needs it, AHEAD steps early. The sums meet in shared memory, from where the epilogue takes whole vectors.
+// needs it, RING steps ahead. The sums meet in shared memory, from where the epilogue takes whole vectors.
 //
 // Where a window slides along m, its TAPS read the same tile of the left operand, each DILATION rows further down.
 
@@ -147,13 +147,8 @@ bool more; // whether another round follows
 
 void run_tap(int slot, int step, int tap) {
   int index = slot * STAGE_STEPS + step * TAPS + tap, line = team_m * FM + tap * DILATION;
-#if AHEAD == 0
-  fetch_b(0, index);
-#endif
   multiply(index % RING, index, buffer_start + line * A_PITCH + (team_k * STEPS + step) * (FK / VECTOR));
-#if AHEAD != 0
   if (more || index + RING < DEPTH * STAGE_STEPS) fetch_b(index % RING, index + RING);
-#endif
 }
 
 #define RUN_TAP(tap) run_tap(slot, step, tap)
@@ -172,7 +167,7 @@ void run_stage(int slot) {
 void start_stage(int slot) {
   fetch_a(slot, round_k + slot * BK);
   UNROLL for (int step = 0; step < STAGE_STEPS; step++)
-    if (slot * STAGE_STEPS + step < AHEAD) fetch_b(slot * STAGE_STEPS + step, slot * STAGE_STEPS + step);
+    if (slot * STAGE_STEPS + step < RING) fetch_b(slot * STAGE_STEPS + step, slot * STAGE_STEPS + step);
 }
 
 // Matrix units round their sums towards zero. Over a long k that would show in fp32, so each round starts afresh.

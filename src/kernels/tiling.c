@@ -11,7 +11,7 @@ enum { MOST_STEPS = 12 };
 enum { MOST_STEPS_WITH_WAVES = 4 };
 /* What Intel's compiler adds for each left fragment in a round, and for each right one in the ring. */
 enum { LEFT_REGISTERS = 4, RIGHT_REGISTERS = 10 };
-enum { WIDEST_TILE = 256, LONG_SUM = 2048, MOST_THREADS = 512 };
+enum { WIDEST_TILE = 256, LONG_SUM = 2048, LEAST_THREADS = 64, MOST_THREADS = 512 };
 
 /* Longer than any tiling takes. Where none fits the device, the one with the fewest registers wins. */
 static const double unfit_time = 1e30;
@@ -122,21 +122,33 @@ static void vary_stages(Search *s, Tiling t) {
       }
 }
 
-static Tiling direct_tiling(const Problem *p, const Target *target) {
-  Tiling t = {
-      .direct = true, .rows = 1, .cols = 8, .steps = 1, .teams_n = 1, .teams_k = 1, .depth = 1, .ring = 1, .taps = 1};
-  while (t.cols > 1 && round_up(p->n, 4 * (int64_t)t.cols) > p->n + p->n / 4) t.cols /= 2;
-  t.teams_m = (p->m > 128 ? 4 : 1) * (int)target->device->subgroup_size;
-  t.split = p->known_k ? (int)ceil_div(p->k, LONGEST_SUM) : 1;
-  return t;
+static Tiling direct_tiling(int cols, int threads, int split) {
+  return (Tiling){.direct = true,
+                  .rows = 1,
+                  .cols = cols,
+                  .steps = 1,
+                  .teams_m = threads,
+                  .teams_n = 1,
+                  .teams_k = 1,
+                  .depth = 1,
+                  .ring = 1,
+                  .split = split,
+                  .taps = 1};
+}
+
+static Tiling software_tiling(const Problem *p, const Target *target) {
+  int cols = 8;
+  while (cols > 1 && round_up(p->n, 4 * (int64_t)cols) > p->n + p->n / 4) cols /= 2;
+  return direct_tiling(cols, (p->m > 128 ? 4 : 1) * (int)target->device->subgroup_size,
+                       p->known_k ? (int)ceil_div(p->k, LONGEST_SUM) : 1);
 }
 
 Tiling tiling_choose(const Problem *p, const Target *target) {
-  if (target->scalar) return direct_tiling(p, target);
+  if (target->scalar) return software_tiling(p, target);
   Search s = {p, target, .time = INFINITY};
   ingot_matrix_shape f = tiling_fragment(p->matrix, target);
   int lanes = tiling_lanes(p->matrix, target);
-  int least = target->device->kind == INGOT_DEVICE_SOFTWARE ? 1 : 64 / lanes;
+  int least = target->device->kind == INGOT_DEVICE_SOFTWARE ? 1 : LEAST_THREADS / lanes;
   Tiling t = {.matrix = p->matrix, .planes = p->planes, .dilation = p->dilation};
   for (t.rows = 1; t.rows <= 8; t.rows += t.rows < 4 ? 1 : t.rows)
     for (t.cols = 1; t.cols <= (p->matrix ? 4 : 2); t.cols *= 2) {
@@ -163,10 +175,9 @@ static bool shrink(Tiling *t, int which) {
   case 3: *teams *= *side > 1 ? 2 : 1, *side = (*side + 1) / 2; break;
   case 4: *side = (*side + 1) / 2; break;
   case 5: t->teams_k = MAX(t->teams_k / 2, 1); break;
-  case 6: t->ring = 0; break;
   default: return false;
   }
-  while (t->ring && t->depth * t->steps * t->taps % t->ring) t->ring--;
+  while (t->depth * t->steps * t->taps % t->ring) t->ring--;
   return true;
 }
 
@@ -194,5 +205,8 @@ bool tiling_retreat(Tiling *t, int64_t k, int element_bytes, const Target *targe
     registers = cost_registers(&p, t, &tile, target);
     which = 0;
   }
-  return registers < before;
+  if (registers < before || t->matrix) return registers < before;
+  /* Last comes the template that stages nothing. */
+  *t = direct_tiling(1, LEAST_THREADS, t->split);
+  return true;
 }
