@@ -1,5 +1,5 @@
 /* Makes a software device run what small GPUs are given: it has few registers, no accumulator of fp16, and a compiler
- * that reports spills for most kernels. $SPILLS seeds the choice of those. */
+ * that reports spills for most kernels. $SPILLS seeds the choice of those; "shared" takes all that stage data. */
 #include "device/internal.h"
 #include "wrap.h"
 
@@ -17,5 +17,6 @@ WRAP(void, describe_architecture, (Adapter * adapter)) {
 WRAP(const ingot_kernel_info *, ingot_kernel_describe, (ingot_kernel * kernel)) {
   const char *seed = getenv("SPILLS");
   kernel->info.stats.spills = seed ? (int)(key_extend(kernel->key, seed, strlen(seed)).low % 3) : 0;
+  if (seed && !strcmp(seed, "shared")) kernel->info.stats.spills = kernel->info.shared_bytes > 256;
   return real_ingot_kernel_describe(kernel);
 }

@@ -5,6 +5,7 @@ $SUITE names the drivers that setup.sh has unpacked."""
 import functools
 import json
 import os
+import sys
 
 import numpy as np
 import onnx
@@ -82,13 +83,28 @@ def test_resnet50_compiles_quickly_and_alike_from_the_cache(build, arguments, tm
     assert cold.seconds <= MOST_SECONDS or SUITE.endswith("arm64")
 
 
-@pytest.mark.parametrize("target", TARGETS[:1])
-def test_a_profile_has_the_drivers_statistics(build, arguments, caches, target):
-    command = ["profile", *arguments("token")[1:]]
-    table, report = (vendors.compile_for(target, SUITE, build, caches / target, *command, *x) for x in ([], ["--json"]))
+@pinned_only
+def test_a_profile_has_the_drivers_statistics(build, arguments, caches):
+    command = ["rdna2", SUITE, build, caches / "rdna2", "profile", *arguments("token")[1:]]
+    table, report = vendors.compile_for(*command), vendors.compile_for(*command, "--json")
     assert "registers spills waves" in table.output
     for row in json.JSONDecoder().raw_decode(report.output)[0]["dispatches"]:
         assert row["registers"] > 0 and row["registers"] in row["statistics"].values() and row["spills"] is not None
+
+
+@pinned_only
+def test_pythons_profile_has_them_too(build, caches):
+    program = f"""
+import sys
+sys.path[:] = {sys.path}
+import ingot, numpy, tiny
+session = ingot.InferenceSession(tiny.data("(float[9] x) => (float[9] y) {{ y = Neg(x) }}"))
+(row,) = session.profile({{"x": numpy.ones(9, "float32")}})
+assert row.registers == row.statistics["VGPRs"] > 0 and row.spills == 0 and row.waves > 1, row
+"""
+    python = os.path.realpath(sys.executable)
+    outcome = vendors.compile_for("rdna2", SUITE, build, caches / "rdna2", "-c", program, program=python)
+    assert outcome.status == 0, outcome.output
 
 
 @pinned_only
@@ -99,7 +115,7 @@ def test_swiftshader_passes_the_selftest(build, tmp_path):
 
 
 @pinned_only
-@pytest.mark.parametrize("spills", [{}, {"SPILLS": "1"}, {"SPILLS": "2"}])
+@pytest.mark.parametrize("spills", [{}, {"SPILLS": "1"}, {"SPILLS": "shared"}])
 def test_schedules_for_few_registers_are_right_and_repeatable(cli, build, tmp_path, spills):
     environment = {"LD_LIBRARY_PATH": str(build / "tests/drivers/cramped"), "INGOT_SCHEDULE": "1"} | spills
     cold, warm = (cli("selftest", "--json", env=environment | {"INGOT_CACHE_DIR": str(tmp_path)}) for _ in range(2))

@@ -64,11 +64,11 @@ def libraries(suite):
     return DRIVERS / suite / "root/usr/lib" / ("aarch64-linux-gnu" if suite.endswith("arm64") else "x86_64-linux-gnu")
 
 
-def run(suite, program, arguments, environment, first=(), preload=None):
+def run(suite, program, arguments, environment, first=(), preload=()):
     folder = libraries(suite)
     emulator = ["qemu-aarch64"] if suite.endswith("arm64") else []
     command = [*emulator, next(folder.glob("ld-linux-*")), "--library-path", ":".join(map(str, [*first, folder]))]
-    command += ["--preload", preload] if preload else []
+    command += ["--preload", ":".join(map(str, preload))] if preload else []
 
     def limit():
         resource.setrlimit(resource.RLIMIT_DATA, (6 << 30, 6 << 30))
@@ -79,7 +79,7 @@ def run(suite, program, arguments, environment, first=(), preload=None):
     return subprocess.run(command, env=environment, capture_output=True, text=True, preexec_fn=limit)
 
 
-def compile_for(name, suite, build, cache, *arguments):
+def compile_for(name, suite, build, cache, *arguments, program=None):
     target, folder = TARGETS[name], libraries(suite)
     environment = {
         "VK_DRIVER_FILES": next(folder.parents[1].glob(f"share/vulkan/icd.d/{target.driver}_icd*.json")),
@@ -87,7 +87,9 @@ def compile_for(name, suite, build, cache, *arguments):
         target.variable: target.device,
     }
     shim = libraries("trixie" if target.shim == "intel" else suite) / f"lib{target.shim}_noop_drm_shim.so"
-    result = run(suite, build / "ingot", arguments, environment, [build / "tests/drivers/standin"], shim)
+    # Python's own search path may hold another libdrm.
+    preload = [shim, *(folder.glob("libdrm*.so.?") if program else [])]
+    result = run(suite, program or build / "ingot", arguments, environment, [build / "tests/drivers/standin"], preload)
     lines = [line.split("\t") for line in result.stderr.splitlines()]
     kernels = {Kernel(row[1], *map(int, row[2:5]), row[5]): None for row in lines if row[0] == "kernel"}
     batches = [row for row in lines if row[0] == "compiled"]
