@@ -21,6 +21,7 @@ for package in apt/archives/*.deb; do dpkg-deb --extract "$package" root; done
 # Debian does not package Intel's stand-in. It serves later versions of Mesa too.
 build_intel_shim() {
   local root=$PWD/root/usr
+  apt_install xz-utils
   mkdir mesa && cd mesa
   "${apt[@]}" source --download-only mesa
   tar xf mesa_*.orig.tar.?z --strip-components=1 --wildcards '*/include' '*/src/'{c11,compiler,drm-shim,intel,util}
