@@ -24,7 +24,7 @@ PHOTOGRAPH = ["--mean", "0.45", "--std", "0.225", "--labels", "labels.txt"]
 PROGRAM = """
 import sys, ingot, numpy
 session = ingot.InferenceSession(sys.argv[1])
-numpy.save("y.npy", session.run(None, {"image": numpy.load("x.npy")})[0])
+numpy.save("y.npy", session.run(None, {session.get_inputs()[0].name: numpy.load("x.npy")})[0])
 """
 
 
@@ -74,6 +74,7 @@ def test_selftest(command):
     assert report["passed"]
 
 
+@pytest.mark.skipif(not WINDOWS, reason="too slow under QEMU")
 def test_the_photograph_is_classified(command, demo, folder):
     shutil.copytree(demo, folder, dirs_exist_ok=True)
     Image.open("coffee.png").convert("RGB").save("☕.jpg", quality=95)
@@ -143,11 +144,14 @@ def test_the_installed_wheel_runs_a_model(shell, root, wheel, demo, folder):
         input="",
     )
 
-    shutil.copy(demo / "resnet18.onnx", "网络.onnx")
-    x = np.random.default_rng(0).standard_normal((1, 3, 224, 224), "f4")
-    np.save("x.npy", x)
-    shell(*python, "-c", PROGRAM, spelled(folder / "网络.onnx"), env=variables, input="")
-    [expected] = onnxruntime.InferenceSession("网络.onnx").run(None, {"image": x})
+    model = folder / "网络" / "m.onnx"
+    save_sum(model, ["y"], "données.bin")
+    if WINDOWS:  # Under QEMU a real network takes too long.
+        shutil.copy(demo / "resnet18.onnx", model)
+        np.save("x.npy", np.random.default_rng(0).standard_normal((1, 3, 224, 224), "f4"))
+    shell(*python, "-c", PROGRAM, spelled(model), env=variables, input="")
+    reference = onnxruntime.InferenceSession(model)
+    [expected] = reference.run(None, {reference.get_inputs()[0].name: np.load("x.npy")})
     np.testing.assert_allclose(np.load("y.npy"), expected, atol=1e-4 * np.abs(expected).max())
 
     if WINDOWS:  # QEMU does not follow an exec.
