@@ -173,7 +173,7 @@ static Value lower_causal_conv(Call *c) {
   int64_t history = checked_size(c, "the window's span", window_span(&w, 0), 1) - 1, length = x->shape.dim[2];
   require(c, !past || size_of(c, past, 2) == history, "the past state must hold %" PRId64 " samples", history);
   Value all = past ? join(c, past, x, 2) : pad_axis(c, x, 2, history, 0, NULL);
-  Value latest[MAX_STATE_WINDOW];
+  Value latest[MAX_STATE_WINDOW] = {0};
   for (int64_t i = 0; !i || i < MIN(length, state_window(c)); i++)
     latest[i] = in_own_layout(c, slice(c, all, 2, length - i, history));
   set_output(c, 1, present_state(c, latest, length));
