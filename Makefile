@@ -128,7 +128,7 @@ lint: all .deps/lint.python
 	clang-format --dry-run --Werror $(C_FILES)
 	@# What strict C11 lets through, and only the platform layer may use.
 	! grep -rnE --include='*.[ch]' --exclude={builtins.h,platform.h} --exclude-dir={platform,metal} \
-	  '__(attribute__|builtin_|extension__|typeof__|int128)|\<(getenv|fopen)\(|<(unistd|pthread|dlfcn|sys/.*)\.h>' \
+	  '\<__(attribute__|builtin_|extension__|typeof__|int128)|\<(getenv|fopen)\(|<(unistd|pthread|dlfcn|sys/.*)\.h>' \
 	  src cli python examples bench
 	ruff format --check .
 	ruff check .

@@ -78,12 +78,10 @@ static fs::path compile(const std::string &source, bool fast_math, std::string &
   static const std::string headers = read(STANDIN_INCLUDE "/metal_stdlib") + read(STANDIN_INCLUDE "/metal_types") +
                                      read(STANDIN_INCLUDE "/invocation.h");
   static std::atomic<int> compilations;
-  std::string command =
-      "'" STANDIN_ZIG "' clang -x clcpp -cl-std=clc++2021 -cl-no-stdinc -cl-single-precision-constant"
-      " -cl-fp32-correctly-rounded-divide-sqrt -Xclang -cl-ext=-cl_khr_fp64,-__opencl_c_fp64"
-      " -include metal_types -march=x86-64-v3 -O1 -Xclang -ffp-contract=fast-honor-pragmas"
-      " -w -fno-color-diagnostics -fPIC -shared -nostdlib -I'" STANDIN_INCLUDE
-      "'";
+  std::string command = "'" STANDIN_ZIG "' clang -x clcpp -cl-std=clc++2021 -cl-no-stdinc -cl-single-precision-constant"
+                        " -cl-fp32-correctly-rounded-divide-sqrt -Xclang -cl-ext=-cl_khr_fp64,-__opencl_c_fp64"
+                        " -include metal_types -march=x86-64-v3 -O1 -Xclang -ffp-contract=fast-honor-pragmas"
+                        " -w -fno-color-diagnostics -fPIC -shared -nostdlib -I'" STANDIN_INCLUDE "'";
   if (fast_math) command += " -cl-fast-relaxed-math";
   fs::path library =
       fs::path(STANDIN_CACHE) / (std::to_string(std::hash<std::string>()(command + headers + source)) + ".so");
