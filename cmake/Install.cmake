@@ -8,7 +8,6 @@ set(rpath ${CMAKE_INSTALL_RPATH} $<$<BOOL:${in_checkout}>:${PROTOBUF_C_LIBDIR}>)
 
 if(SKBUILD)
   # A wheel cannot hold the links that a versioned library needs.
-  set_property(TARGET ingot PROPERTY VERSION)
   set_property(TARGET ingot PROPERTY SOVERSION)
   set_target_properties(ingot ingot_cli ingot_python PROPERTIES INSTALL_RPATH "${origin};${rpath}")
   install(TARGETS ingot ingot_cli ingot_python RUNTIME DESTINATION ingot COMPONENT python

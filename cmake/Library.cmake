@@ -96,8 +96,8 @@ ingot_add_shader(ingot_objects src/device/repack.comp)
 
 add_library(ingot SHARED $<TARGET_OBJECTS:ingot_objects>)
 target_link_libraries(ingot PRIVATE ${dependencies})
-set_target_properties(ingot PROPERTIES VERSION ${PROJECT_VERSION}
-                                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Raise it whenever a public structure changes.
+set_target_properties(ingot PROPERTIES SOVERSION 1)
 target_include_directories(ingot INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 add_library(ingot::ingot ALIAS ingot)
 if(WIN32)

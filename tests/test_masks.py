@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from graphs import Graph
 from node_tests import run_ingot, run_onnxruntime
 from oracle import Fixed, assert_close, ints, real, run, single
 
@@ -91,3 +92,11 @@ def test_col2im_adds_only_what_overlaps():
     assert_same_where_not_finite(*single("Col2Im", x, ints(7, 7), ints(2, 3), **attributes))
     large = np.full((1, 2, 2), 2**53 + 1)
     assert run("Col2Im", large, ints(3), ints(2)).tolist() == [[[2**53 + 1, 2**54 + 2, 2**53 + 1]]]
+
+
+@pytest.mark.parametrize("size", [1, 50])
+def test_nan_does_not_cancel_against_itself(size):
+    g = Graph()
+    x = g.input(value=np.full((size, 1), np.nan, np.float32))
+    results = run_ingot(g.model(g.Sub(x, x), g.Div(x, x), g.Softmax(x)), g.feed)
+    assert np.isnan(results).all()

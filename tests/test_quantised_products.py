@@ -1,10 +1,12 @@
 """Products of 8-bit operands: exact where they give integers, and taken before a dequantisation where they can be."""
 
 import numpy as np
+import onnx
 import pytest
 
 import ingot
 from graphs import Graph
+from oracle import assert_close
 
 
 @pytest.fixture(params=[0, 7], ids=["best", "other"], autouse=True)
@@ -69,3 +71,39 @@ def test_weights_stay_eight_bits_wide():
     session = g.check(y, device=device)
     kept = device.statistics().bytes_in_use - before - session.statistics().activation_bytes
     assert kept < 2.2 * 256 * 256 * 9
+
+
+@pytest.mark.parametrize(
+    ("k", "n", "bits", "block", "zeros", "dtype"),
+    [
+        (4160, 6, 4, 32, False, np.float16),
+        (256, 37, 4, 128, True, np.float32),
+        (176, 200, 4, 16, True, np.float16),
+        (1024, 20, 8, 64, True, np.float32),
+        (512, 66, 2, 32, False, np.float32),
+    ],
+)
+def test_one_row_times_blocks_of_codes(k, n, bits, block, zeros, dtype, schedule):
+    """Two products with a gate between them are one kernel."""
+    g, blocks = Graph(dtype=dtype), k // block
+    x = g.input(1, 1, k)
+
+    def packed(codes):
+        codes = np.pad(codes, [(0, 0), (0, -codes.shape[1] % (8 // bits))]).reshape(n, -1, 8 // bits)
+        return (codes << np.arange(0, 8, bits)).sum(-1).astype(np.uint8)
+
+    def product():
+        codes, scales = g.random.integers(0, 2**bits, (n, k)), g.values(n, blocks, scale=k**-0.5 / 2**bits)
+        points = g.random.integers(0, 2**bits, (n, blocks)) if zeros else np.full((n, blocks), 2**bits // 2)
+        weights = (codes - points.repeat(block, 1)) * scales.astype(float).repeat(block, 1)
+        inputs = packed(codes).reshape(n, blocks, -1), scales, *[packed(points)] * zeros
+        y = g.MatMulNBits(x, *inputs, K=k, N=n, bits=bits, block_size=block, domain="com.microsoft")
+        return y, g.feed[x].astype(float) @ weights.T
+
+    (gate, first), (up, second) = product(), product()
+    model = onnx.load_from_string(g.model(g.Mul(g.Tanh(gate), up), free=zeros))
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    session = ingot.InferenceSession(model.SerializeToString())
+    assert_close(session.run(None, g.feed)[0], dtype(np.tanh(first) * second))
+    kernel = "reduce" if session.device.info.kind == "software" and not schedule else "matvec"
+    assert [row.kernel.split()[0] for row in session.profile(g.feed) if row.flops] == [kernel]

@@ -186,7 +186,7 @@ class Hostile(Grower):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_gpus_kernels_stay_within_their_roundings(seed, monkeypatch):
+def test_a_gpus_kernels_stay_within_their_roundings(seed, monkeypatch, caplog):
     """Each of the three precisions meets each of the other choices in turn."""
     monkeypatch.setenv("INGOT_SCHEDULE", str(seed + 1))
     dtype, precision = [(np.float32, "model"), (np.float32, "fp16"), (np.float16, "model")][seed % 3]
@@ -197,6 +197,7 @@ def test_a_gpus_kernels_stay_within_their_roundings(seed, monkeypatch):
     discrete = g.ArgMax(shown, axis=-1), g.Equal(shown, g.ReduceMax(shown, [-1])), g.ArgMin(hidden, axis=-1)
     session = ingot.InferenceSession(g.model(*outputs, *discrete, free=seed % 4 > 1), precision=precision)
     *results, best, peaks, least = session.run(None, g.feed)
+    assert "in vain" not in caplog.text
 
     for name, result in zip(outputs, results, strict=True):
         bounds.assert_within(result, exact[name])

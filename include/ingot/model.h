@@ -150,11 +150,11 @@ INGOT_API void ingot_model_cancel(ingot_model *model);
 
 /* The latest run. */
 typedef struct ingot_run_stats {
-  size_t dispatches, barriers;
-  uint64_t activation_bytes; /* the memory that the plan takes for intermediate results */
-  uint64_t live_bytes;       /* the largest set of them that is live at once */
-  double plan_seconds;       /* planning, less compilation; zero when the plan was cached */
-  ingot_precision precision; /* the model's own once fp16 has overflowed */
+  size_t dispatches, barriers; /* the second counts those that chaining leaves out too */
+  uint64_t activation_bytes;   /* the memory that the plan takes for intermediate results */
+  uint64_t live_bytes;         /* the largest set of them that is live at once */
+  double plan_seconds;         /* planning, less compilation; zero when the plan was cached */
+  ingot_precision precision;   /* the model's own once fp16 has overflowed */
 } ingot_run_stats;
 
 INGOT_API ingot_run_stats ingot_model_statistics(ingot_model *model);

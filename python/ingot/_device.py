@@ -22,6 +22,7 @@ class Feature(enum.IntFlag):
     FLOAT_ATOMICS = 1 << 8
     MATRIX_FLOAT32 = 1 << 9
     SHUFFLES = 1 << 10
+    CHAINING = 1 << 11
 
 
 class DeviceInfo(NamedTuple):

@@ -30,6 +30,7 @@ static const struct {
     {"matrix_bfloat16", INGOT_FEATURE_MATRIX_BFLOAT16, INGOT_FEATURE_MATRIX},
     {"matrix_float32", INGOT_FEATURE_MATRIX_FLOAT32, INGOT_FEATURE_MATRIX},
     {"float_atomics", INGOT_FEATURE_FLOAT_ATOMICS},
+    {"chaining", INGOT_FEATURE_CHAINING, INGOT_FEATURE_SHUFFLES},
     {"unified_memory", DISABLE_UNIFIED_MEMORY},
     {"limits", DISABLE_LIMITS},
 };

@@ -153,6 +153,7 @@ struct Node {
   bool *was_read;       /* an input: set when lowering depends on its values */
   Value softmax_of;     /* set on a softmax over its tensor's last axis */
   ZeroRows zero_rows;   /* of that softmax */
+  bool is_product;      /* a sum that is one row times a matrix of weights */
 
   unsigned epoch;
   Placement plan;

@@ -87,7 +87,10 @@ static Value multiply(Graph *g, ingot_type type, Value a, Value b) {
   if (tensor_count(a) == a->shape.dim[rank - 1] && b->node->bulky && b->stride[rank - 2] == 1 && !g->state->plain) {
     ingot_type wide = type == INGOT_FLOAT16 ? INGOT_FLOAT32 : type;
     Value terms = graph_binary(g, OP_MUL, graph_cast(g, graph_move_axis(g, b, -1, -2), wide), graph_cast(g, a, wide));
-    return graph_cast(g, graph_move_axis(g, graph_reduce(g, OP_ADD, terms, 1u << (rank - 1)), -1, -2), type);
+    Value sums = graph_reduce_at_once(g, OP_ADD, terms, 1u << (rank - 1));
+    sums->node->is_product = sums->node->kind == NODE_REDUCE;
+    sums->node->loose |= sums->node->is_product && type_is_float(type) && a->type == type && !sums->node->constant;
+    return graph_cast(g, graph_move_axis(g, sums, -1, -2), type);
   }
   int batch_rank = product_order(a, b, order), b_order[MAX_RANK];
   for (int i = 0, next = 0; i < rank; i++)

@@ -4,13 +4,16 @@
 // shared memory, and TEAMS_N teams with the same queries each take a part of them.
 //
 // Nothing here knows which lane holds which element of a fragment. So a row's reference, the number subtracted before
-// the exponential, is kept as a whole fragment, and is raised only when a score exceeds it by MARGIN: that takes a trip
+// the exponential, is kept as a whole fragment, and is raised only when a score exceeds it by HEADROOM: that takes a trip
 // through shared memory, but seldom happens after the first block. Any reference gives the same quotient.
 
 #define Halves FRAGMENT(float16_t, FM, FN, Accumulator)
 #define EACH(fragment) UNROLL for (int e = 0; e < fragment.length(); e++)
 
-const float MARGIN = 8.0, LOWEST = LINEAR != 0 ? -1e30 : -3.4028234e38;
+// In a row with one large weight, a result rests on a single value, and all other weights are tiny. So on two planes both
+// are scaled up, as far as their range allows.
+const float WEIGHT_BOOST = 1024.0, VALUE_BOOST = 32.0;
+const float HEADROOM = PLANES == 2 ? 5.0 : 8.0, LOWEST = LINEAR != 0 ? -1e30 : -3.4028234e38;
 const int TEAMS = THREADS / SUBGROUP, TEAMS_M = TEAMS / TEAMS_N, BM = TEAMS_M * ROWS * FM;
 const int KEYS = BLOCK / TEAMS_N / FN, DEPTH = K_WIDTH / FK, COLS = V_WIDTH / FN;
 const int K_CELLS = K_WIDTH / 8, V_CELLS = V_WIDTH / 8, K_PITCH = PLANES * K_CELLS + 1, V_PITCH = PLANES * V_CELLS + 1;
@@ -140,7 +143,7 @@ void weigh(int row) {
     top[e] = x;
     most = max(most, excess(x, reference[row][e]));
   }
-  if (subgroupAny(most > MARGIN)) {
+  if (subgroupAny(most > HEADROOM)) {
     top = row_maxima(top);
     EACH(top) {
       float raised = max(LINEAR != 0 ? top[e] * gain : top[e], reference[row][e]);
@@ -159,8 +162,8 @@ void weigh(int row) {
 #if PLANES == 2
     Sum rest;
     EACH(top) {
-      // A weight too small for fp16 is lifted, unless its key is masked.
-      float high = unpackHalf2x16(opaque(pack_halves(lifted(weight[e].xxxx).x, 0.0))).x;
+      weight[e] *= WEIGHT_BOOST;
+      float high = unpackHalf2x16(opaque(pack_halves(lifted(weight[e].xxxx, LOW_SCALE).x, 0.0))).x;
       rest[e] = (weight[e] - high) * LOW_SCALE;
       weight[e] = high;
     }
@@ -214,7 +217,7 @@ void attend() {
     }
     UNROLL for (int row = 0; row < ROWS; row++) {
 #if PLANES == 2
-      EACH(rest[0]) sums[row][col][e] += block[row][e] + rest[row][e] * (1.0 / LOW_SCALE);
+      EACH(rest[0]) sums[row][col][e] += (block[row][e] + rest[row][e] * (1.0 / LOW_SCALE)) * (1.0 / (WEIGHT_BOOST * VALUE_BOOST));
       margins[row][col] += margin[row];
 #else
       sums[row][col] = block[row];
@@ -275,6 +278,9 @@ void work() {
   LOOP do {
     barrier();
     UNROLL for (int i = 0; i < K_LOADS; i++) put(0, BLOCK, K_CELLS, i, k_ahead[i]);
+#if PLANES == 2
+    UNROLL for (int i = 0; i < V_LOADS; i++) v_ahead[i] *= VALUE_BOOST;
+#endif
     UNROLL for (int i = 0; i < V_LOADS; i++) put(V_START, BLOCK, V_CELLS, i, v_ahead[i]);
     if (first_n + BLOCK < end_key()) fetch(first_n + BLOCK);
     barrier();

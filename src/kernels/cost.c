@@ -3,98 +3,6 @@
 
 #include <math.h>
 
-/* Cycles, or amounts in a cycle, of one compute unit. They are a fit to the times of some thousands of tilings on an
- * H200, which INGOT_SCHEDULE and a profile give. */
-typedef struct Costs {
-  double registers; /* of a thread, beyond those that hold operands and sums */
-  double shared;    /* all that resident workgroups can have, in units of one's limit */
-
-  /* Work */
-  double flops;
-  double far_bytes, row_bytes; /* from the last cache, and what each row of a costs there on top of its data */
-  double near_bytes;           /* from the first cache or shared memory */
-  double staging, gathering;   /* near accesses for an element of a, and more if it comes through a window */
-  double result, partial;      /* for each result, and for each team's share of it */
-  double split;                /* more for a result that is a partial sum */
-  double alone;                /* the share lost when no other workgroup fills one's pauses */
-
-  /* Waits of one workgroup */
-  double start, latency, barrier, product, load, pass, item;
-  double ring; /* stages of latency that a stage's worth of b covers */
-  double code; /* to fetch the instructions of one product */
-
-  double dispatch; /* what a split must save to be worth the kernel that adds its parts */
-} Costs;
-
-static const Costs plain_costs = {.registers = 31.3,
-                                  .shared = 1.28,
-                                  .flops = 416,
-                                  .far_bytes = 55.2,
-                                  .near_bytes = 250,
-                                  .staging = 13.5,
-                                  .gathering = 1.38,
-                                  .row_bytes = 15.6,
-                                  .result = 0.0553,
-                                  .partial = 0.0317,
-                                  .split = 0.0407,
-                                  .start = 356,
-                                  .latency = 515,
-                                  .barrier = 61.5,
-                                  .product = 45.7,
-                                  .load = 4.46,
-                                  .pass = 622,
-                                  .item = 51.3,
-                                  .ring = 1.68,
-                                  .code = 73,
-                                  .dispatch = 6500,
-                                  .alone = 0.423};
-
-static const Costs matrix_costs = {.registers = 15.9,
-                                   .shared = 1.06,
-                                   .flops = 4730,
-                                   .far_bytes = 148,
-                                   .near_bytes = 155,
-                                   .staging = 3.24,
-                                   .gathering = 0.992,
-                                   .row_bytes = 19,
-                                   .result = 0.0734,
-                                   .partial = 0.125,
-                                   .split = 0.128,
-                                   .start = 726,
-                                   .latency = 422,
-                                   .barrier = 400,
-                                   .product = 5.43,
-                                   .load = 5.38,
-                                   .pass = 192,
-                                   .item = 58.5,
-                                   .ring = 1.32,
-                                   .code = 13,
-                                   .dispatch = 5000,
-                                   .alone = 0.396};
-
-static const Costs planes_costs = {.registers = 29.9,
-                                   .shared = 0.963,
-                                   .flops = 1310,
-                                   .far_bytes = 85.8,
-                                   .near_bytes = 201,
-                                   .staging = 2.89,
-                                   .gathering = 1.32,
-                                   .row_bytes = 19,
-                                   .result = 0.0692,
-                                   .partial = 0.067,
-                                   .split = 0.106,
-                                   .start = 617,
-                                   .latency = 433,
-                                   .barrier = 353,
-                                   .product = 32.5,
-                                   .load = 4.02,
-                                   .pass = 170,
-                                   .item = 132,
-                                   .ring = 2.6,
-                                   .code = 34,
-                                   .dispatch = 6500,
-                                   .alone = 0.486};
-
 /* The architecture on which the costs were fitted. On another, each changes as the rate behind it does. */
 static const ingot_architecture fitted = {.cache_bytes = 32,
                                           .cycle = {.float32 = 256, .matrix = 4096, .barrier = 4850}};
@@ -103,8 +11,7 @@ static const Costs *costs_of(const Tiling *t) {
   return t->planes ? &planes_costs : t->matrix ? &matrix_costs : &plain_costs;
 }
 
-static Costs scaled_costs(const Tiling *t, const ingot_architecture *unit) {
-  Costs c = *costs_of(t);
+static Costs scaled_costs(Costs c, const Tiling *t, const ingot_architecture *unit) {
   c.flops *= t->matrix ? MAX(unit->cycle.matrix, unit->cycle.float32) / fitted.cycle.matrix
                        : unit->cycle.float32 / fitted.cycle.float32;
   c.far_bytes *= (double)unit->cache_bytes / fitted.cache_bytes;
@@ -133,9 +40,9 @@ double cost_registers(const Problem *p, const Tiling *t, const Tile *tile, const
 
 /* A unit is bound either by the work of all its workgroups, or by the waits of those that cannot be resident together.
  */
-double cost_estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
+double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
   const ingot_architecture *unit = &target->device->architecture;
-  const Costs costs = scaled_costs(t, unit), *c = &costs;
+  const Costs costs = scaled_costs(*given, t, unit), *c = &costs;
   ingot_matrix_shape f = tiling_fragment(t->matrix, target);
   double lanes = tiling_lanes(t->matrix, target), bytes = operand_bytes(p, t);
   double stages = (double)tile->stages, steps = t->steps * t->taps, products = steps * t->rows * t->cols;
@@ -171,4 +78,13 @@ double cost_estimate(const Problem *p, const Tiling *t, const Tile *tile, const 
   double partial_bytes = (double)(p->batch * p->m * p->n) * t->split * 4;
   return time + (p->sum_is_free ? 0 : c->dispatch) +
          partial_bytes / (unit->cycle.bytes * target->device->compute_units);
+}
+
+double cost_estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
+  double time = cost_with(costs_of(t), p, t, tile, target);
+  if (!p->varies) return time;
+  Problem smaller = *p;
+  smaller.m = p->m * 2 / 3;
+  smaller.taps_m = p->taps_m * 2 / 3;
+  return time + cost_with(costs_of(t), &smaller, t, tile, target);
 }

@@ -123,6 +123,11 @@ void emit_define_size(Emitter *e, const char *name, int64_t value, bool fixed) {
 void emit_grid(Emitter *e, int64_t groups, int threads) {
   emit_define(e, "THREADS", threads);
   e->kernel->groups = groups;
+  /* A kernel for all sizes is ready to be chained, and each plan decides. */
+  Kernel *kernel = e->kernel;
+  bool open = e->target->generic && !kernel->sized;
+  kernel->chained = e->target->chained &&
+                    (open || kernel_suits_chain(e->target->device, groups, kernel->flops, kernel->matrix_units));
   emit_define_size(e, "GROUPS", groups, false);
   emit_define(e, "FLAT_GRID", !e->target->generic && groups <= e->target->device->max_groups[0]);
 }
@@ -139,6 +144,17 @@ static void define_address(Emitter *e, const char *name, int operand) {
   *PUSH(e->arena, e->kernel->addresses) = (AddressWord){(int)e->kernel->words.count, operand};
   const char *low = emit_argument(e, 0), *high = emit_argument(e, 0);
   text_format(&e->kernel->defines, "#define %s address(%s, %s)\n", name, low, high);
+}
+
+void emit_chain(Emitter *e) {
+  emit_define(e, "CHAINED", e->kernel->chained);
+  emit_define(e, "AWAITS", e->kernel->awaits);
+  if (!e->kernel->chained) return;
+  emit_address(e, NULL);
+  define_address(e, "COUNTER", OPERAND_COUNTER);
+  *PUSH(e->arena, e->kernel->addresses) = (AddressWord){(int)e->kernel->words.count, OPERAND_LINK};
+  const char *awaited = emit_argument(e, 0), *signals = emit_argument(e, 0);
+  text_format(&e->kernel->defines, "#define AWAITED int(%s)\n#define SIGNALS (%s != 0u)\n", awaited, signals);
 }
 
 int emit_watch_site(Emitter *e, const Node *node) {

@@ -83,6 +83,9 @@ const char *emit_let(Emitter *e, const char *type, const char *format, ...) PRIN
 /* The address of the memory that `owner` has; NULL for the status. */
 const char *emit_address(Emitter *e, const Node *owner);
 
+/* Defines what chain.glsl needs. */
+void emit_chain(Emitter *e);
+
 /* The number by which watch.glsl knows the node. */
 int emit_watch_site(Emitter *e, const Node *node);
 
@@ -152,6 +155,9 @@ Reg *emit_value(Emitter *e, Node *node, const Lanes *lanes);
 /* The elements of x at the lanes' flat indices over its shape. */
 Reg *emit_input(Emitter *e, Value x, const Lanes *lanes);
 
+/* Issues now the loads that the node's value will need, looking through at most `*budget` nodes. */
+void emit_preload(Emitter *e, Node *node, const Lanes *lanes, int *budget);
+
 /* As emit_value, and zero where the guard is false. */
 Reg *emit_value_or_zero(Emitter *e, Node *node, const Lanes *lanes);
 
@@ -182,10 +188,15 @@ Reg *emit_anchored(Emitter *e, const Lanes *lanes, const char *name);
 
 void generate_map(Emitter *e);
 void generate_reduce(Emitter *e);
+void generate_matvec(Emitter *e); /* for the row programs that the next one accepts */
+bool is_matvec(const Emitter *e);
 void generate_matmul(Emitter *e);
 void generate_pack(Emitter *e);
 void generate_attention(Emitter *e);
 void generate_routine(Emitter *e);
+
+/* Picks reduce.glsl, for threads that each hold `width` totals. With `across`, neighbours take neighbouring rows. */
+void emit_row_program(Emitter *e, int64_t rows, int sharers, int threads, bool across, int width);
 
 /* Four values as the template's Quad. */
 const char *emit_quad(Emitter *e, const Reg *values);

@@ -2,6 +2,8 @@
 #include "embedded.h"
 #include "kernels/emit.h"
 
+enum { CHAINED_GROUPS_PER_UNIT = 4, MOST_SOFTWARE_GROUPS = 256 };
+
 Target kernel_target(const ingot_device_info *device, const GraphState *state) {
   Target target = {.device = device, .generic = state->generic, .scalar = state->scalar, .pick = state->pick};
   target.subgroup_size = device->architecture.subgroup_size;
@@ -14,6 +16,7 @@ Target kernel_target(const ingot_device_info *device, const GraphState *state) {
                 shape.n * shape.k % (2 * target.subgroup_size) == 0;
     if (fits && shape.m * shape.n * shape.k > best->m * best->n * best->k) target.fragment = shape;
   }
+  target.chained = device->features & INGOT_FEATURE_CHAINING && !state->scalar && !state->plain;
   target.planes = device->features & INGOT_FEATURE_MATRIX_FLOAT32 && !state->plain_fp32;
   return target;
 }
@@ -44,6 +47,13 @@ uint32_t kernel_subgroup_size(const Target *target, double registers, int thread
 bool kernel_fills_unit(const ingot_device_info *device, int threads, int64_t shared_bytes) {
   const ingot_architecture *unit = &device->architecture;
   return ceil_div(unit->least_threads, threads) * round_up(shared_bytes, 1024) <= unit->unit_shared_bytes;
+}
+
+bool kernel_suits_chain(const ingot_device_info *device, int64_t groups, double flops, bool matrix_units) {
+  if (device->kind == INGOT_DEVICE_SOFTWARE) return groups <= MOST_SOFTWARE_GROUPS;
+  const ingot_rates *cycle = &device->architecture.cycle;
+  double cycles = flops / (matrix_units ? cycle->matrix : cycle->float32) / device->compute_units;
+  return groups <= CHAINED_GROUPS_PER_UNIT * (int64_t)device->compute_units && cycles < 1.25 * cycle->barrier;
 }
 
 typedef struct Surveyor {
@@ -83,18 +93,19 @@ static void survey_node(Surveyor *s, Node *node) {
   }
   if (plan->stored) survey_memory(s, node);
   if (plan->stored && plan->group != s->group) {
-    note(s, (uint64_t)node->count, 2 * (uint64_t)node->type + node->constant);
+    note(s, (uint64_t)node->count, 4 * (uint64_t)node->type + 2 * (uint64_t)plan->fixed + node->constant);
     *PUSH(s->g->arena, s->survey.reads) = node;
     return;
   }
-  note(s, node->signature, plan->quick + 2u * plan->pinned + 4u * plan->watched + 8u * plan->format);
+  note(s, node->signature,
+       plan->quick + 2u * plan->pinned + 4u * plan->watched + 8u * node->is_product + 16u * plan->format);
   for (int i = 0; i < node->input_count; i++) survey_node(s, node->input[i]->node);
   *PUSH(s->g->arena, s->survey.computed) = node;
 }
 
 Survey kernel_survey(Graph *g, const Group *group, const Target *target) {
   Surveyor s = {g, group};
-  note(&s, target->generic, g->state->fp16 + 2u * target->planes + 4u * g->state->wide);
+  note(&s, target->generic, g->state->fp16 + 2u * target->planes + 4u * g->state->wide + 8u * target->chained);
   for (size_t i = 0; i < group->stores.count; i++) survey_node(&s, group->stores.at[i]);
   return s.survey;
 }
@@ -135,6 +146,7 @@ Kernel kernel_generate(Graph *g, const Group *group, const Survey *survey, const
   emit_define(&e, "USES_SMALL_FLOATS", small_floats);
   emit_define(&e, "USES_FUNCTIONS", functions);
   (group->anchor ? anchored[group->anchor->kind] : group->reductions.count ? generate_reduce : generate_map)(&e);
+  emit_chain(&e);
   size_t pushed = kernel_push_words(target->device);
   emit_define(&e, "PUSH_WORDS", (int64_t)(kernel.words.count > pushed ? pushed + 2 : kernel.words.count));
   emit_define(&e, "SITES", (int64_t)MIN(e.watched.count, WATCH_SITES));
@@ -161,7 +173,8 @@ const char *kernel_source(Arena *arena, const Kernel *kernel, const Target *targ
   for (size_t i = 0; i < COUNT_OF(features); i++)
     text_format(&text, "#define HAS_%s %d\n", features[i].name, !!(target->device->features & features[i].bit));
   text_format(&text, "#define EXACT_DIVISION %s\n", target->device->kind == INGOT_DEVICE_SOFTWARE ? "true" : "false");
-  text_format(&text, "%s%s%s%s%s", text_string(&kernel->defines), memory_glsl, watch_glsl, types_glsl, ops_glsl);
+  text_format(&text, "%s%s%s%s%s%s", text_string(&kernel->defines), memory_glsl, chain_glsl, watch_glsl, types_glsl,
+              ops_glsl);
   if (!(target->device->features & INGOT_FEATURE_INT64)) text_add(&text, pair_glsl);
   for (int bits = 32; bits <= 64; bits *= 2)
     text_format(&text, "#if %s\n#define REAL_BITS %d\n%s#if USES_FUNCTIONS\n%s#endif\n#undef REAL_BITS\n#endif\n",

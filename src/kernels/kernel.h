@@ -6,10 +6,10 @@
 #include "graph/passes.h"
 
 /* The words of the status that kernels set, and the host reads after a run. */
-enum { STATUS_INDEX, STATUS_OVERFLOW, STATUS_RANGE, STATUS_WITNESSED, STATUS_WORDS };
+enum { STATUS_INDEX, STATUS_OVERFLOW, STATUS_RANGE, STATUS_WITNESSED, STATUS_STALLED, STATUS_WORDS };
 
 /* What a kernel's sampled workgroups saw of the tensors that it rounds to fp16; see watch.glsl. */
-enum { WATCH_SITES = 4, WITNESSES = 16, WATCH_SHARED_BYTES = 8 * WATCH_SITES };
+enum { WATCH_SITES = 4, WITNESSES = 16, WATCH_SHARED_BYTES = 8 * WATCH_SITES + 16 };
 enum { SAW_ENOUGH, SAW_ZEROS, SAW_TINY };
 typedef struct Witnesses {
   uint32_t saw[WATCH_SITES][WITNESSES];
@@ -29,6 +29,7 @@ typedef struct Target {
   ingot_matrix_shape fragment; /* all zeros where matrix units are not to be used */
   uint32_t subgroup_size;      /* of kernels that need no other */
   bool generic;                /* sizes are arguments, so that other shapes can use the same kernel */
+  bool chained;                /* kernels can wait for each other; see chain.glsl */
   bool planes;                 /* fp32 products may use the matrix units */
   bool scalar;                 /* this and the next are the graph's */
   int pick;
@@ -37,6 +38,10 @@ typedef struct Target {
 } Target;
 
 Target kernel_target(const ingot_device_info *device, const GraphState *state);
+
+/* Whether so many workgroups, with so much to compute, gain by being chained. Each pays for its own wait, and those
+ * that start early are spread unevenly over the units. */
+bool kernel_suits_chain(const ingot_device_info *device, int64_t groups, double flops, bool matrix_units);
 
 /* The registers that a thread can count on, in a workgroup of `threads`. */
 double kernel_registers(const ingot_device_info *device, uint32_t subgroup_size, int threads);
@@ -64,7 +69,12 @@ typedef struct Survey {
 Survey kernel_survey(Graph *g, const Group *group, const Target *target);
 
 /* Two words of a kernel's arguments that hold the address of an operand, or of one of these. */
-enum { OPERAND_STATUS = -1, OPERAND_WITNESSES = -2 };
+enum {
+  OPERAND_STATUS = -1,
+  OPERAND_WITNESSES = -2,
+  OPERAND_COUNTER = -3,
+  OPERAND_LINK = -4 /* no address, but a Link */
+};
 typedef struct AddressWord {
   int word, operand;
 } AddressWord;
@@ -76,6 +86,9 @@ typedef struct Kernel {
   Text globals, functions;        /* and these after it */
   uint32_t subgroup_size;         /* of full subgroups; zero leaves them to the driver */
   bool matrix_units;
+  bool sized;    /* its schedule is for one size, or one class of them, even where sizes are arguments */
+  bool chained;  /* it can wait for the level before, and be waited for */
+  bool awaits;   /* the template calls chain.glsl's await itself */
   bool has_next; /* another setback would give a smaller schedule */
   int64_t groups;
   LIST(uint32_t) words;

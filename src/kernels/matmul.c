@@ -86,7 +86,6 @@ static void generate_store(Emitter *e, const Product *p) {
 }
 
 static void define_packed(Emitter *e, const Product *p, Node *pack) {
-  emit_fragments(e, p->tiling.planes);
   emit_define_size(e, "N_FRAGMENTS", ceil_div(p->n, e->target->fragment.n), p->fixed);
   emit_define_size(e, "K_FRAGMENTS", ceil_div(p->k * MAX(p->tiling.taps, 1), e->target->fragment.k), p->fixed);
   text_format(&e->kernel->defines, "#define PACKED %s\n", emit_address(e, pack));
@@ -158,7 +157,10 @@ void generate_matmul(Emitter *e) {
                {"K", p->k, p->fixed},
                {"STAGES", tile.stages, p->fixed}};
   for (size_t i = 0; i < COUNT_OF(sizes); i++) emit_define_size(e, sizes[i].name, sizes[i].value, sizes[i].fixed);
+  e->kernel->sized = p->fixed;
+  if (t->matrix) emit_fragments(e, t->planes);
   emit_grid(e, p->batch * t->split * tiles_m * tiles_n, tile.threads);
+  e->kernel->awaits = e->kernel->chained && node->input[1]->node->plan.fixed;
   emit_loop_steps(e, tile.stages + t->rows + t->cols);
   if (t->matrix) {
     define_packed(e, p, node->input[1]->node);
@@ -186,6 +188,7 @@ void generate_pack(Emitter *e) {
   open.fixed = p->fixed && !node->constant;
   e->kernel->name = "pack";
   e->kernel->template = pack_glsl;
+  emit_fragments(e, p->tiling.planes);
   emit_define(e, "ALONG_K", along_k);
   emit_define_size(e, "FRAGMENTS", fragments, false);
   emit_grid(e, ceil_div(fragments, teams), teams * (int)e->target->subgroup_size);

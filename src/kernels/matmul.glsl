@@ -164,10 +164,14 @@ void run_stage(int slot) {
   if (BUFFERS == 2) buffer_start = A_ROWS * A_PITCH - buffer_start;
 }
 
-void start_stage(int slot) {
-  fetch_a(slot, round_k + slot * BK);
+void start_b(int slot) {
   UNROLL for (int step = 0; step < STAGE_STEPS; step++)
     if (slot * STAGE_STEPS + step < RING) fetch_b(slot * STAGE_STEPS + step, slot * STAGE_STEPS + step);
+}
+
+void start_stage(int slot) {
+  fetch_a(slot, round_k + slot * BK);
+  if (AWAITS == 0) start_b(slot);
 }
 
 // Matrix units round their sums towards zero. Over a long k that would show in fp32, so each round starts afresh.
@@ -210,30 +214,9 @@ void fetch_items(int pass) {
 }
 
 #if PLANES == 2
-// One team's share of k may well hold nothing but tiny terms, so on a doubt the teams add up their margins.
 void check_margins() {
-  float least = 2.0 * ALLOWANCE * WEIGHT_ALLOWANCE * float(STAGES * BK * TAPS);
   bool holds = true;
-  EACH_SUM(holds = holds && margins_hold(margins[row][col], least));
-  if (TEAMS_K > 1) {
-    barrier();
-    if (thread_index() == 0) cells[0].x = 0u;
-    barrier();
-    if (!holds) cells[0].x = 1u;
-    barrier();
-    if (cells[0].x == 0u) return;
-    holds = true;
-    UNROLL for (int row = 0; row < ROWS; row++) {
-      barrier();
-      UNROLL for (int col = 0; col < COLS; col++) share_sum(margins[row][col], (team_k * TEAMS_M + team_m) * FM * SUM_PITCH + (col * TEAMS_N + team_n) * FN / 4);
-      barrier();
-      LOOP for (int i = thread_index(); i < TEAMS_M * FM * BN; i += THREADS) {
-        float margin = 0.0;
-        LOOP for (int t = 0; t < TEAMS_K; t++) margin += uintBitsToFloat(cells[(t * TEAMS_M * FM + i / BN) * SUM_PITCH + i % BN / 4][i % 4]);
-        holds = holds && margin_holds(margin, least);
-      }
-    }
-  }
+  EACH_SUM(holds = margins_hold(margins[row][col], 2.0 * ALLOWANCE * WEIGHT_ALLOWANCE * float(STAGES * BK * TAPS)) && holds);
   if (!holds) report_range();
 }
 #endif
@@ -295,6 +278,10 @@ void work() {
 #endif
   UNROLL for (int row = 0; row < ROWS; row++)
     UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = Sum(0);
+#if AWAITS
+  TIMES(DEPTH, start_b)
+  if (!await()) return;
+#endif
   if (FETCH_FIRST) fetch_items(0);
   accumulate();
 #if PLANES == 2

@@ -15,7 +15,7 @@
 const int FRAGMENT_BYTES = FK * FN * 2, SHARE_WORDS = FK * FN / SHARE_LANES / 2;
 int share_index() { return SHARE_LANES < SUBGROUP ? remainder(int(gl_SubgroupInvocationID), SHARE_LANES) : int(gl_SubgroupInvocationID); }
 #define IN_SHARES(fragment) (fragment.length() == 2 * SHARE_WORDS)
-layout(buffer_reference, buffer_reference_align = 16) restrict buffer Packed { uvec4 v[]; };
+layout(buffer_reference, buffer_reference_align = 16) restrict ORDERED buffer Packed { uvec4 v[]; };
 
 // An fp32 operand is two PLANES of fp16: its rounded value, and the rest times LOW_SCALE. Three products of planes then
 // give 22 bits, for operands from 2^-14 to 65504. Smaller ones are off by up to 2^-34.
@@ -32,19 +32,22 @@ const float WEIGHT_SCALE = 8192.0;
 #else
 #define Eight mat2x4
 #define NEGATED(x) (-x)
-#define PUT(cell, distance, x, low_scale) cells[cell] = high_plane(x), cells[cell + distance] = low_plane(x, low_scale)
+#define PUT(cell, distance, x, low_scale) cells[cell] = high_plane(x, low_scale), cells[cell + distance] = low_plane(x, low_scale)
 
 uvec4 halves_of(Eight x) {
   return uvec4(pack_halves(x[0].x, x[0].y), pack_halves(x[0].z, x[0].w), pack_halves(x[1].x, x[1].y), pack_halves(x[1].z, x[1].w));
 }
 
-// Only zero has a high plane of zero.
-const float LEAST_HALF = exp2(-24.0);
-vec4 lifted(vec4 x) { return mix(x, vec4(LEAST_HALF), lessThan((floatBitsToUint(x) << 1) - 1u, uvec4(floatBitsToUint(LEAST_HALF) << 1))); }
-uvec4 high_plane(Eight x) { return halves_of(Eight(lifted(x[0]), lifted(x[1]))); }
+// Only zero has a high plane of zero. Any other is at least 2^-15 of its allowance, and the low plane makes up for that.
+vec4 lifted(vec4 x, float low_scale) {
+  float least = low_scale == 1.0 ? exp2(-20.0) : exp2(-24.0);
+  return mix(x, vec4(least), lessThan((floatBitsToUint(x) << 1) - 1u, uvec4(floatBitsToUint(least) << 1)));
+}
+
+uvec4 high_plane(Eight x, float low_scale) { return halves_of(Eight(lifted(x[0], low_scale), lifted(x[1], low_scale))); }
 
 uvec4 low_plane(Eight x, float low_scale) {
-  uvec4 high = opaque(high_plane(x));
+  uvec4 high = opaque(high_plane(x, low_scale));
   Eight rounded = Eight(unpackHalf2x16(high.x), unpackHalf2x16(high.y), unpackHalf2x16(high.z), unpackHalf2x16(high.w));
   return halves_of((x - rounded) * low_scale);
 }
@@ -53,7 +56,7 @@ uvec4 low_plane(Eight x, float low_scale) {
 // 2^18 times what a tiny one may be off by. Its sum, the margin, is positive only if all those errors together are
 // below 2^-18 of the sum of the terms' magnitudes. It is zero if every term is, and not finite after an overflow.
 const float ALLOWANCE = exp2(-16.0), WEIGHT_ALLOWANCE = exp2(-5.0);
-f16vec2 less_allowance(f16vec2 x, float allowance) { return abs(x) - f16vec2(notEqual(x, f16vec2(0.0))) * float16_t(allowance); }
+f16vec2 less_allowance(f16vec2 x, float allowance) { return abs(x) - min(abs(x) * float16_t(32768.0), float16_t(allowance)); }
 
 #define TAKE_ALLOWANCE(fragment, allowance)                                                                            \
   UNROLL for (int e = 0; e < fragment.length(); e += 2) {                                                              \
@@ -67,7 +70,7 @@ bool margin_holds(float margin, float least) { return margin == 0.0 || (margin >
 
 bool margins_hold(Sum margins, float least) {
   bool holds = true;
-  UNROLL for (int e = 0; e < margins.length(); e++) holds = holds && margin_holds(margins[e], least);
+  UNROLL for (int e = 0; e < margins.length(); e++) holds = margin_holds(margins[e], least) && holds;
   return holds;
 }
 

@@ -13,13 +13,25 @@
 #extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_shader_16bit_storage : require
 #endif
-#if SUBGROUP > 1
+#if CHAINED
+#pragma use_vulkan_memory_model
+#define ORDERED nonprivate
+#define READ_ONLY nonprivate
+#define WRITE_ONLY nonprivate
+#else
+#define ORDERED
+#define READ_ONLY readonly
+#define WRITE_ONLY writeonly
+#endif
+#if SUBGROUP > 1 || CHAINED
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 #endif
-#if MATRIX
+#if MATRIX || CHAINED
 #extension GL_KHR_memory_scope_semantics : require
+#endif
+#if MATRIX
 #extension GL_KHR_cooperative_matrix : require
 #if HAS_MATRIX_CONVERSION
 #extension GL_NV_cooperative_matrix2 : require
@@ -91,8 +103,8 @@ int byte_in_word(Address a) { return int(a.x) & 3; }
 Address either(bool first, Address a, Address b) { return first ? a : b; }
 
 #define ACCESS(bits, Type, Stored)                                                                                     \
-  layout(buffer_reference, buffer_reference_align = bits / 8) restrict readonly buffer In##bits { Stored v; };         \
-  layout(buffer_reference, buffer_reference_align = bits / 8) restrict writeonly buffer Out##bits { Stored v; };       \
+  layout(buffer_reference, buffer_reference_align = bits / 8) restrict READ_ONLY buffer In##bits { Stored v; };         \
+  layout(buffer_reference, buffer_reference_align = bits / 8) restrict WRITE_ONLY buffer Out##bits { Stored v; };       \
   Type load##bits(Address a) { return Type(In##bits(a).v); }                                                           \
   void store##bits(Address a, Type value) { Out##bits(a).v = Stored(value); }
 

@@ -32,6 +32,13 @@ static bool feeds_row_program(const Node *node, int64_t n, int steps) {
 /* A size that can change stands for its whole class, so that few tilings serve all shapes. */
 static int64_t size_class(int64_t size) { return size <= 16 ? 16 : size <= 320 ? 128 : size <= 2560 ? 1024 : 8192; }
 
+/* Between a few rows and many, the number of tiles decides how many units have work, so the classes are finer there. */
+static int64_t row_class(int64_t rows) {
+  int64_t top = 128;
+  while (top < rows && top < 4096) top *= 2;
+  return rows <= 16 ? 16 : rows > top ? 12288 : top;
+}
+
 /* The axis of k along which a window's taps read what the following rows do, or 0. */
 static int sliding_axis(const Node *node, const Target *target, int *dilation) {
   const Product *p = &node->u.product;
@@ -53,7 +60,8 @@ static Problem describe(const Graph *g, const Node *node, const Target *target) 
   Problem problem;
   memset(&problem, 0, sizeof problem);
   problem.batch = target->generic && !p->fixed ? size_class(p->batch) : p->batch;
-  problem.m = !target->generic || p->m == 1 ? p->m : size_class(p->m);
+  problem.m = !target->generic || p->m == 1 ? p->m : (p->fixed ? row_class : size_class)(p->m);
+  problem.varies = target->generic && p->fixed && problem.m > 16;
   problem.n = target->generic && !p->fixed ? size_class(p->n) : p->n;
   problem.k = target->generic && !p->fixed ? size_class(p->k) : p->k;
   problem.element_bytes = MAX(ingot_type_bits(node->type) / 8, 4);

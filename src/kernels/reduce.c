@@ -183,14 +183,6 @@ static void store(Emitter *e, const Rows *r, const Pass *held, Node *node) {
   end_passes(e, r);
 }
 
-/* Issues the loads behind `node` now, and not after the barriers of the reductions. */
-static void preload(Emitter *e, Node *node, const Lanes *lanes, int *budget) {
-  if (node->plan.stored && node->plan.group != e->group) emit_value(e, node, lanes);
-  if (node->kind != NODE_MAP || (node->plan.stored && node->plan.group != e->group)) return;
-  for (int i = node->input_count; i-- && --*budget > 0;)
-    preload(e, node->input[i]->node, lanes_through(e, lanes, node->input[i]), budget);
-}
-
 static void declare_reductions(Emitter *e) {
   static const char *const names[] = {[OP_ADD] = "add", [OP_MUL] = "mul",      [OP_MIN] = "min",
                                       [OP_MAX] = "max", [OP_ARG_MIN] = "best", [OP_ARG_MAX] = "best"};
@@ -208,20 +200,27 @@ static void declare_reductions(Emitter *e) {
   }
 }
 
-void generate_reduce(Emitter *e) {
+void emit_row_program(Emitter *e, int64_t rows, int sharers, int threads, bool across, int width) {
   const ingot_device_info *device = e->target->device;
-  Rows r = find_rows(e);
-  int rows_per_group = r.threads / r.sharers;
-  e->kernel->name = emit_text(e, "reduce %s %dx%dx%d", r.across ? "columns" : "rows", r.sharers, r.passes, r.lanes);
   e->kernel->template = reduce_glsl;
   uint32_t size = e->target->subgroup_size >> e->target->setback;
-  e->kernel->subgroup_size = device->features & INGOT_FEATURE_SHUFFLES && r.threads % size == 0 ? size : 0;
+  e->kernel->subgroup_size = device->features & INGOT_FEATURE_SHUFFLES && (uint32_t)threads % size == 0 ? size : 0;
   e->kernel->has_next = kernel_gains_by_narrowing(device, size);
-  emit_define(e, "SHARERS", r.sharers);
-  emit_define(e, "DISTANCE", r.across ? rows_per_group : 1);
-  emit_define(e, "WIDTH", r.across ? r.lanes : 1);
-  emit_define_size(e, "ROWS", r.count, false);
-  emit_grid(e, ceil_div(r.count, rows_per_group), r.threads);
+  emit_define(e, "SHARERS", sharers);
+  emit_define(e, "DISTANCE", across ? threads / sharers : 1);
+  emit_define(e, "WIDTH", width);
+  emit_define_size(e, "ROWS", rows, false);
+  emit_grid(e, ceil_div(rows, threads / sharers), threads);
+}
+
+void generate_reduce(Emitter *e) {
+  if (is_matvec(e)) {
+    generate_matvec(e);
+    return;
+  }
+  Rows r = find_rows(e);
+  e->kernel->name = emit_text(e, "reduce %s %dx%dx%d", r.across ? "columns" : "rows", r.sharers, r.passes, r.lanes);
+  emit_row_program(e, r.count, r.sharers, r.threads, r.across, r.across ? r.lanes : 1);
   emit_loop_steps(e,
                   (ceil_div(r.length, r.sharers) + 1) * (int64_t)(e->group->reductions.count + e->group->stores.count));
   declare_reductions(e);
@@ -234,7 +233,8 @@ void generate_reduce(Emitter *e) {
     held[step].lanes = column_lanes(e, &r, column, (int64_t)(step + 1) * r.sharers > r.length, &held[step].inside);
   }
   if (r.passes == 1 && e->group->root->count != e->group->reductions.at[0]->count)
-    preload(e, e->group->root, held->lanes, &(int){MAX_PRELOADS});
+    /* Or they would wait for the barriers of the reductions. */
+    emit_preload(e, e->group->root, held->lanes, &(int){MAX_PRELOADS});
   for (size_t i = e->group->reductions.count; i--;) reduce(e, &r, held, e->group->reductions.at[i], (int)i);
   for (size_t i = 0; i < e->group->stores.count; i++) store(e, &r, held, e->group->stores.at[i]);
   emit_close(e);

@@ -12,6 +12,7 @@ enum { MOST_STEPS_WITH_WAVES = 4 };
 /* What Intel's compiler adds for each left fragment in a round, and for each right one in the ring. */
 enum { LEFT_REGISTERS = 4, RIGHT_REGISTERS = 10 };
 enum { WIDEST_TILE = 256, LONG_SUM = 2048, LEAST_THREADS = 64, MOST_THREADS = 512 };
+enum { FEWEST_PROVEN = 96 };
 
 /* Longer than any tiling takes. Where none fits the device, the one with the fewest registers wins. */
 static const double unfit_time = 1e30;
@@ -95,6 +96,8 @@ static void vary_grid(Search *s, Tiling t) {
       int64_t groups = tiling_count(p, &t, &tile) * t.split;
       if (!tile.cells || (t.split - 1) * tile.stages * tile.k >= k || (i && groups > (t.matrix ? 2 : 8) * units))
         return;
+      /* Each team proves its own share of a sum on two planes, and a few terms may well all be tiny. */
+      if (t.planes && t.teams_k * t.split > MAX(p->k / FEWEST_PROVEN, 1)) return;
       if (tile.cells != cells) consider(s, &t, &tile);
       /* A driver answers less shared memory with fewer registers, which a thread's largest tile cannot spare. */
       if (groups <= units || (!t.matrix && t.rows * t.cols >= 16)) break;

@@ -26,6 +26,7 @@ typedef struct Problem {
   bool matrix, planes;
   bool sum_is_free; /* a kernel follows anyway that can add partial sums */
   bool gathered;    /* the left operand is read through windows */
+  bool varies;      /* m is the top of a class of sizes */
   bool known_k;     /* no other shape will change it */
 } Problem;
 

@@ -80,11 +80,11 @@ INTEGERS(2)
 INTEGERS(4)
 INTEGERS(8)
 INTEGERS(16)
-// An unsigned field of up to 8 bits as a float. It is put into the mantissa of a power of two, which takes a third of the
-// integer instructions that a shift, a mask and a conversion do.
-float field_value(uint word, int shift, int width) {
+// An unsigned field of up to 8 bits as a float, less the whole number `zero`. It is put into the mantissa of a power of
+// two, which takes a third of the integer instructions that a shift, a mask and a conversion do.
+float field_value(uint word, int shift, int width, float zero) {
   uint power = 150 - shift % 16 << 23;
-  precise float value = uintBitsToFloat(word >> shift / 16 * 16 & (1u << width) - 1u << shift % 16 | power) - uintBitsToFloat(power);
+  precise float value = uintBitsToFloat(word >> shift / 16 * 16 & (1u << width) - 1u << shift % 16 | power) - (uintBitsToFloat(power) + zero);
   return value;
 }
 

@@ -82,6 +82,13 @@ static const char *rounded(Emitter *e, ingot_type type, const char *value) {
   return emit_let(e, type_register(e, type), "%s", emit_decode(e, type, bits));
 }
 
+/* The float, out of a compiler's sight. */
+static const char *hidden(Emitter *e, ingot_type type, const char *value) {
+  if (type != INGOT_FLOAT64) type = INGOT_FLOAT32;
+  const char *bits = emit_text(e, "opaque(%s)", emit_encode(e, type, value));
+  return emit_let(e, type_register(e, type), "%s", emit_decode(e, type, bits));
+}
+
 static const char *apply(Emitter *e, const char *text, ingot_type type, const char *a, const char *b) {
   const char *result = type_register(e, type), *value;
   if (text[0] < 'a')
@@ -124,13 +131,47 @@ static const char *map_text(Emitter *e, const Node *node) {
   return op_text[node->op];
 }
 
+/* Whether the node makes floats of unsigned integers of up to 8 bits that are in memory. */
+static bool widens_field(const Emitter *e, const Node *node) {
+  if (!node_is_map(node, OP_CAST) || node->type != INGOT_FLOAT32) return false;
+  const Node *field = node->input[0]->node;
+  return type_class(field->type) == CLASS_UNSIGNED && ingot_type_bits(field->type) <= 8 && field->plan.stored &&
+         !field->plan.literal && field->plan.group != e->group;
+}
+
+/* Whether the node holds whole numbers of up to 8 bits, as a zero point does. */
+static bool is_small_whole(const Node *node) {
+  double number;
+  if (node_is_number(node, &number)) return number == floor(number) && number >= 0 && number <= UINT8_MAX;
+  if (type_is_integer(node->type)) return type_class(node->type) == CLASS_UNSIGNED && ingot_type_bits(node->type) <= 8;
+  return !node->plan.stored && (node_is_map(node, OP_CAST) || node_is_map(node, OP_COPY)) &&
+         ingot_type_bits(node->type) >= 16 && is_small_whole(node->input[0]->node);
+}
+
+/* `zeros` may be NULL. */
+static void compute_fields(Emitter *e, const Node *node, const Lanes *lanes, const Reg *zeros, Reg *values) {
+  const Reg *fields = emit_input(e, node->input[0], lanes);
+  int bits = ingot_type_bits(node->input[0]->type);
+  for (int lane = 0; lane < lanes->count; lane++)
+    values[lane].text = emit_let(e, "float", "field_value(%s, %d, %d, %s)", fields[lane].word, fields[lane].part * bits,
+                                 bits, zeros ? zeros[lane].text : "0.0");
+}
+
 static void compute_map(Emitter *e, const Node *node, const Lanes *lanes, Reg *values) {
+  const Node *first = node->input[0]->node;
+  if (widens_field(e, node)) {
+    compute_fields(e, node, lanes, NULL, values);
+    return;
+  }
+  if (node->op == OP_SUB && !first->plan.stored && widens_field(e, first) && is_small_whole(node->input[1]->node)) {
+    compute_fields(e, first, lanes_through(e, lanes, node->input[0]), emit_input(e, node->input[1], lanes), values);
+    return;
+  }
   const Reg *in[3] = {emit_input(e, node->input[0], lanes)};
   for (int i = 1; i < node->input_count; i++) in[i] = emit_input(e, node->input[i], lanes);
   ingot_type from = node->input[0]->type;
   const char *text = map_text(e, node), *result = type_register(e, node->type);
-  int bits = ingot_type_bits(from);
-  bool is_field = type_class(from) == CLASS_UNSIGNED && bits <= 8 && node->type == INGOT_FLOAT32;
+  bool cancels = in[1] && type_is_float(from) && (node->op == OP_SUB || node->op == OP_DIV);
   for (int lane = 0; lane < lanes->count; lane++) {
     const Reg *a = &in[0][lane];
     const char *b = in[1] ? in[1][lane].text : NULL;
@@ -138,8 +179,6 @@ static void compute_map(Emitter *e, const Node *node, const Lanes *lanes, Reg *v
     bool exact = a->word && type_is_float(from) && (node->type == INGOT_FLOAT32 || node->type == a->format);
     if (node->op == OP_COPY || (node->op == OP_CAST && exact))
       *value = *a;
-    else if (node->op == OP_CAST && is_field && a->word && a->format == from)
-      value->text = emit_let(e, result, "field_value(%s, %d, %d)", a->word, a->part * bits, bits);
     else if (node->op == OP_CAST)
       *value = (Reg){cast(e, from, node->type, a->text),
                      .unrounded = from == INGOT_FLOAT32 && node->type == INGOT_FLOAT16 ? a->text : NULL};
@@ -149,8 +188,8 @@ static void compute_map(Emitter *e, const Node *node, const Lanes *lanes, Reg *v
       value->text = wrap_index(e, from, a->text, b, lanes->guard[lane]);
     else if (in[2])
       value->text = emit_let(e, result, "%s ? %s : %s", a->text, b, in[2][lane].text);
-    else
-      value->text = apply(e, text, node->type, a->text, b);
+    else /* Mesa takes x - x for zero, even if x is NaN. */
+      value->text = apply(e, text, node->type, a->text, cancels && !strcmp(a->text, b) ? hidden(e, from, b) : b);
   }
 }
 
@@ -281,9 +320,7 @@ void emit_settle(Emitter *e, const Node *node, Reg *values, int count) {
       const char *before = plan->format == INGOT_FLOAT16 ? value->text : NULL;
       *value = (Reg){rounded(e, plan->format, value->text), .unrounded = before};
     } else if (plan->pinned && !safe && !value->word && !value->unrounded) {
-      ingot_type type = node->type == INGOT_FLOAT64 ? INGOT_FLOAT64 : INGOT_FLOAT32;
-      const char *bits = emit_text(e, "opaque(%s)", emit_encode(e, type, value->text));
-      value->text = emit_let(e, type_register(e, type), "%s", emit_decode(e, type, bits));
+      value->text = hidden(e, node->type, value->text);
     }
   }
 }
@@ -316,6 +353,13 @@ Reg *emit_value(Emitter *e, Node *node, const Lanes *lanes) {
   }
   emit_remember(e, &key, sizeof key, values);
   return values;
+}
+
+void emit_preload(Emitter *e, Node *node, const Lanes *lanes, int *budget) {
+  if (node->plan.stored && node->plan.group != e->group) emit_value(e, node, lanes);
+  if (node->kind != NODE_MAP || (node->plan.stored && node->plan.group != e->group)) return;
+  for (int i = node->input_count; i-- && --*budget > 0;)
+    emit_preload(e, node->input[i]->node, lanes_through(e, lanes, node->input[i]), budget);
 }
 
 Reg *emit_value_or_zero(Emitter *e, Node *node, const Lanes *lanes) {

@@ -2,10 +2,8 @@
 
 void report_index(Address status) { store32(status, 1u); }
 
-void work(); // the template's
-
 #if SITES == 0
-void main() { work(); }
+void main() { work_in_turn(); }
 #else
 // A site is a tensor that the kernel rounds to fp16. Any value that is too large for that is reported. Tiny values are
 // common and harmless, unless a tensor has no others. So a sample of the workgroups are witnesses: one that sees nothing
@@ -46,7 +44,7 @@ void main() {
   bool sampled = witness < witnesses && ((group_index() ^ witness * 40503) & (1 << shift) - 1) == 0;
   if (sampled && thread_index() < SITES) seen[thread_index()][0] = seen[thread_index()][1] = false;
   UNROLL for (int site = 0; site < SITES; site++) largest_rank[site] = 0u;
-  work();
+  work_in_turn();
   UNROLL for (int site = 0; site < SITES; site++)
     if (saw(site, 65520.0)) store32(at(STATUS, 1, 4), 1u);
   if (sampled) testify(witness, witnesses);

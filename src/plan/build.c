@@ -174,12 +174,16 @@ static void run_locked(Builder *b, void (*body)(void *builder)) {
   arena_check(arena, status);
 }
 
+static bool computes(const Schedule *s, NodeKind kind) {
+  for (size_t i = 0; i < s->nodes.count; i++)
+    if (s->nodes.at[i]->kind == kind && !node_is_given(s->nodes.at[i])) return true;
+  return false;
+}
+
 /* Whether the plan has nodes of that kind, and matrix units that cannot be trusted with them. */
 static bool distrusts(Builder *b, NodeKind kind, Verdict *verdict) {
   const Schedule *s = &b->schedule;
-  bool used = false;
-  for (size_t i = 0; i < s->nodes.count; i++) used |= s->nodes.at[i]->kind == kind && !node_is_given(s->nodes.at[i]);
-  if (!used || !b->target.fragment.m || b->target.scalar) return false;
+  if (!computes(s, kind) || !b->target.fragment.m || b->target.scalar) return false;
   if (!*verdict && !b->may_compute) graph_refuse(s->g, "the plan needs a new kernel");
   if (!*verdict) {
     double start = clock_seconds();
@@ -209,6 +213,8 @@ static void arrange(Builder *b) {
   Schedule *s = &b->schedule;
   graph_order(s);
   run_phase(&(Phase){b, number_slots});
+  /* After a wait that gave up, kernels run on stale data, which routines and users' kernels may take for addresses. */
+  b->target.chained &= !computes(s, NODE_ROUTINE) && !computes(s, NODE_CUSTOM);
   if (!s->g->state->plain) graph_merge_products(s);
   run_locked(b, prepare_products);
   graph_separate_parts(s);
@@ -231,6 +237,7 @@ static void make_steps(void *context) {
   for (size_t i = 1; i < count; i++) start[i] += start[i - 1];
   plan->steps = NEW(&plan->arena, Step, count);
   plan->step_count = count;
+  plan->chains = b->target.chained;
   for (size_t i = 0; i < count; i++)
     describe_step(b, &plan->steps[start[s->groups.at[i]->level]++], s->groups.at[i], &b->surveys[i]);
 }
@@ -268,7 +275,7 @@ static void compute_constants(Builder *b) {
   Graph *g = b->schedule.g;
   Folding f = {{&f.plan, {g, b->missing, true}, b->target, true}, {.runtime = runtime}, runtime->arena};
   f.builder.target.generic = true;
-  f.builder.target.planes = false;
+  f.builder.target.planes = f.builder.target.chained = false;
   runtime->arena = NULL;
   ingot_status status = arena_try(g->arena, fold, &f);
   ingot_buffer_release(runtime->arena);

@@ -50,6 +50,7 @@ static Recipe draft(Library *library, Graph *g, const Group *group, const Survey
   Recipe recipe = {.name = kernel.name,
                    .matrix_units = kernel.matrix_units,
                    .provisional = kernel.has_next && target->device->counts_spills && !library->takes_spills,
+                   .chained = kernel.chained,
                    .groups = kernel.groups,
                    .words = kernel.words.at,
                    .addresses = kernel.addresses.at,

@@ -17,7 +17,7 @@ typedef struct Compiled {
 typedef struct Recipe {
   Compiled *compiled;
   const char *name;
-  bool matrix_units;
+  bool matrix_units, chained;
   bool provisional; /* another schedule takes its place if its kernel proves too large */
   int64_t groups;
   uint32_t *words;
@@ -75,6 +75,7 @@ typedef struct Runtime {
   atomic_bool cancel;
   const char *beyond_fp16; /* "large" or "small", if a tensor did not fit the fp16 that it was rounded to */
   bool out_of_range;       /* an operand did not fit the planes in which matrix units take fp32 */
+  bool stalled;            /* a kernel gave up waiting for another, so plans keep their barriers */
   uint32_t runs;           /* the seed of random operators */
   double compile_seconds;
 } Runtime;
@@ -113,6 +114,7 @@ typedef struct Plan {
   LIST(Constant *) constants;
   LIST(int) slots; /* the graph's slot for each of the plan's, from SLOT_FIRST_FREE on */
   uint64_t arena_bytes, live_bytes;
+  bool chains;                      /* its kernels can wait for each other */
   bool fleeting;                    /* its next run is likely its last, and so is not worth a recording that is kept */
   Recording recordings[RECORDINGS]; /* the latest first */
 } Plan;
@@ -162,6 +164,17 @@ typedef struct Storage {
   size_t size, offset;
   int first, last;
 } Storage;
+
+/* How a level's kernels follow those before; see chain.glsl. */
+typedef struct Link {
+  int32_t awaited; /* workgroups of the level before, or 0 after a barrier; if negative, the counters to clear */
+  uint32_t signals;
+} Link;
+
+enum { COUNTER_BYTES = 128 };
+
+/* One for each level of the steps [from, to). */
+Link *plan_links(const Plan *plan, Arena *arena, size_t from, size_t to);
 
 /* Sets the level of each group. */
 void plan_levels(Schedule *s, const Survey *surveys);

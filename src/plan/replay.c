@@ -9,6 +9,8 @@ typedef struct Recorder {
   Plan *plan;
   Arena *arena;
   const Binding *bindings;
+  int level; /* of the step in hand, counted from the first that is recorded */
+  Link link;
   LIST(Command) commands;
   LIST(uint32_t) spilled; /* arguments beyond those that push constants hold */
   LIST(uint32_t *) spill_links;
@@ -47,8 +49,10 @@ static void record_generated(Recorder *r, const Step *step, Command *command) {
     Location at = patch.operand < 0 ? (Location){.slot = SLOT_STATUS} : step->operands[patch.operand];
     if (patch.operand == OPERAND_WITNESSES)
       at.offset = offsetof(Status, witnesses) + (size_t)(step - r->plan->steps) % WITNESSED_STEPS * sizeof(Witnesses);
+    if (patch.operand == OPERAND_COUNTER)
+      at = (Location){NULL, SLOT_ARENA, r->plan->arena_bytes + (size_t)r->level * COUNTER_BYTES};
     uint64_t address = address_of(resolve(r, at));
-    memcpy(words + patch.word, &address, sizeof address);
+    memcpy(words + patch.word, patch.operand == OPERAND_LINK ? (const void *)&r->link : &address, sizeof address);
   }
   size_t count = recipe->word_count, pushed = kernel_push_words(device);
   if (count > pushed) {
@@ -71,10 +75,14 @@ static void record_generated(Recorder *r, const Step *step, Command *command) {
 /* Records the steps [from, to). */
 static ingot_sequence *record(Plan *plan, Arena *arena, const Binding *bindings, size_t from, size_t to, bool timed) {
   Recorder r = {plan, arena, bindings};
+  const Link *links = plan_links(plan, arena, from, to);
   if (timed) PUSH(arena, r.commands)->kind = COMMAND_TIMESTAMP;
   for (size_t i = from; i < to; i++) {
     const Step *step = &plan->steps[i];
-    if (i > from && !timed && step->level != step[-1].level) PUSH(arena, r.commands)->kind = COMMAND_BARRIER;
+    r.level = step->level - plan->steps[from].level;
+    r.link = timed ? (Link){0} : links[r.level];
+    if (i > from && !timed && step->level != step[-1].level && r.link.awaited <= 0)
+      PUSH(arena, r.commands)->kind = COMMAND_BARRIER;
     Command command = {
         .cost = device_cost(plan->runtime->device, step->recipe.flops, step->recipe.matrix_units, step->bytes)};
     (step->call ? record_custom : record_generated)(&r, step, &command);
@@ -99,7 +107,7 @@ static ingot_sequence *record(Plan *plan, Arena *arena, const Binding *bindings,
 }
 
 static ingot_sequence *find_recording(Plan *plan, Arena *arena, const Binding *bindings) {
-  uint64_t key = address_of((Binding){plan->runtime->arena});
+  uint64_t key = address_of((Binding){plan->runtime->arena}) + plan->runtime->stalled;
   for (size_t i = 0; i < plan->slots.count; i++)
     key = hash_number(key, bindings[i].buffer ? (int64_t)address_of(bindings[i]) : 0);
   int at = 0;
@@ -176,7 +184,8 @@ static bool underflowed(const Plan *plan, Status *status) {
 void plan_run(Plan *plan, Arena *scratch, const Binding *bindings, const Profiler *profiler) {
   Runtime *runtime = plan->runtime;
   if (!plan->step_count) return;
-  arena_check(scratch, runtime_reserve(runtime, &runtime->arena, plan->arena_bytes, INGOT_MEMORY_DEVICE));
+  size_t counters = plan->chains ? ((size_t)plan->steps[plan->step_count - 1].level + 1) * COUNTER_BYTES : 0;
+  arena_check(scratch, runtime_reserve(runtime, &runtime->arena, plan->arena_bytes + counters, INGOT_MEMORY_DEVICE));
   Status *status = ingot_buffer_data(runtime->status);
   /* A run that was cut short has left its witnesses' words behind. */
   memset(status, 0, status->words[STATUS_WITNESSED] ? sizeof *status : sizeof status->words);
@@ -190,6 +199,12 @@ void plan_run(Plan *plan, Arena *scratch, const Binding *bindings, const Profile
                                        arena_try(scratch, start_in_pieces, &(Pieces){plan, scratch, bindings})));
   else
     arena_check(scratch, sequence_run(runtime->stream, find_recording(plan, scratch, bindings), &runtime->cancel));
+  if (status->words[STATUS_STALLED] && !runtime->stalled) {
+    log_message(INGOT_LOG_WARNING, "a kernel waited in vain for another, so the model runs with barriers from now on");
+    runtime->stalled = true;
+    plan_run(plan, scratch, bindings, profiler);
+    return;
+  }
   bool tiny = underflowed(plan, status);
   runtime->beyond_fp16 = status->words[STATUS_OVERFLOW] ? "large" : tiny ? "small" : NULL;
   if (runtime->beyond_fp16)

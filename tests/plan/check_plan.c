@@ -1,7 +1,8 @@
 /* Checks the barriers of each model's plan, which neither the validation layer nor a software driver can: the first
  * does not see accesses by address, and the second runs dispatches one by one.
  *
- * Usage: check_plan [--merge-levels] MODEL... The option removes every other barrier, to show that the check sees it.
+ * Usage: check_plan [--merge-levels | --lose-signals] MODEL... The first option removes every other barrier, to show
+ * that the check sees it. With the second, chained kernels wait in vain, and it prints how many models noticed.
  */
 #include "model/internal.h"
 
@@ -47,6 +48,13 @@ static void reverse_levels(Plan *plan) {
   memset(plan->recordings, 0, sizeof plan->recordings);
 }
 
+/* Gives every other level a counter that the levels around it do not know. */
+static void lose_signals(Plan *plan) {
+  for (const Step *step = plan->steps; step < plan->steps + plan->step_count; step++)
+    for (size_t i = 0; step->level % 2 && i < step->recipe.address_count; i++)
+      if (step->recipe.addresses[i].operand == OPERAND_COUNTER) step->recipe.addresses[i].operand = OPERAND_WITNESSES;
+}
+
 static void run(ingot_model *model, int seed, ingot_tensor *outputs) {
   const ingot_model_info *info = ingot_model_describe(model);
   ingot_tensor inputs[MOST_PORTS] = {0};
@@ -65,11 +73,11 @@ static void run(ingot_model *model, int seed, ingot_tensor *outputs) {
 }
 
 int main(int argc, char **argv) {
-  bool merge = argc > 1 && !strcmp(argv[1], "--merge-levels");
-  size_t pairs = 0;
+  bool merge = argc > 1 && !strcmp(argv[1], "--merge-levels"), lose = argc > 1 && !strcmp(argv[1], "--lose-signals");
+  size_t pairs = 0, stalls = 0;
   ingot_device *device;
   require(!ingot_device_open(NULL, &device), "there is no device");
-  for (int i = 1 + merge; i < argc; i++) {
+  for (int i = 1 + merge + lose; i < argc; i++) {
     ingot_model *model;
     static ingot_tensor first[MOST_PORTS], other[MOST_PORTS], again[MOST_PORTS];
     require(!ingot_model_load(device, argv[i], NULL, &model), argv[i]);
@@ -80,9 +88,11 @@ int main(int argc, char **argv) {
       Plan *plan = &model->entries[e]->plan;
       for (size_t s = 0; merge && s < plan->step_count; s++) plan->steps[s].level /= 2;
       pairs += check_pairs(plan);
+      if (lose) lose_signals(plan);
       reverse_levels(plan);
     }
     run(model, 1, again);
+    stalls += model->runtime.stalled;
     for (size_t o = 0; o < ingot_model_describe(model)->output_count; o++) {
       require(!memcmp(first[o].data, again[o].data, ingot_tensor_bytes(&first[o])), "the order within a level matters");
       ingot_tensor_release(&first[o]);
@@ -92,5 +102,5 @@ int main(int argc, char **argv) {
     ingot_model_release(model);
   }
   ingot_device_release(device);
-  printf("%zu\n", pairs);
+  printf("%zu\n", lose ? stalls : pairs);
 }

@@ -285,6 +285,10 @@ static void describe_features(const Survey *survey, Physical *physical, Adapter 
                            (v10->shaderInt64 ? INGOT_FEATURE_INT64 : 0) | (narrow ? INGOT_FEATURE_NARROW_STORAGE : 0);
   if (physical->atomics.shaderBufferFloat32AtomicAdd && physical->atomics.shaderSharedFloat32AtomicAdd)
     adapter->info.features |= INGOT_FEATURE_FLOAT_ATOMICS;
+  /* Only where it has been run: Hopper under NVIDIA's driver, and lavapipe for the tests. */
+  bool hopper = survey->v12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY && survey->all.properties.deviceID >> 8 == 0x23;
+  if (v12->vulkanMemoryModel && (hopper || survey->v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE))
+    adapter->info.features |= INGOT_FEATURE_CHAINING;
   adapter->spirv_minor = survey->all.properties.apiVersion >= VK_API_VERSION_1_3 ? 6 : 5;
   adapter->info.counts_spills = physical->executables.pipelineExecutableInfo;
   physical->driver_version = survey->all.properties.driverVersion;

@@ -1,0 +1,44 @@
+"""Kernels that wait for each other on the device give the bits that barriers give. $RUNS sets how often."""
+
+import os
+
+import numpy as np
+import pytest
+
+import ingot
+from graphs import Graph
+from test_plans import network, transformer
+
+
+@pytest.fixture(autouse=True)
+def device(monkeypatch):
+    device = ingot.Device()
+    if ingot.Feature.CHAINING not in device.info.features:
+        pytest.skip("the device keeps its barriers")
+    if device.info.kind == "software":
+        monkeypatch.setenv("INGOT_SCHEDULE", "1")
+    return device
+
+
+@pytest.mark.parametrize(("make", "free"), [(network, False), (transformer, True)])
+def test_results_are_those_with_barriers(make, free, device, caplog):
+    """The inputs take turns, so that a kernel that starts too early finds other values."""
+    g, y = make()
+    chained, plain = (
+        ingot.InferenceSession(g.model(y, free=free), precision="fp16", device=one)
+        for one in (device, ingot.Device(disable=ingot.Feature.CHAINING))
+    )
+    feeds = [{name: g.values(*x.shape) for name, x in g.feed.items()} for _ in range(3)]
+    expected = [plain.run(None, feed)[0] for feed in feeds]
+    for run in range(int(os.environ.get("RUNS", "6"))):
+        assert np.array_equal(chained.run(None, feeds[run % 3])[0], expected[run % 3])
+    assert "in vain" not in caplog.text
+
+
+def test_a_wait_in_vain_repeats_the_run_with_barriers(build, shell, tmp_path):
+    g = Graph()
+    x = g.input(5, 40)
+    for axis in range(7):
+        x = g.Softmax(x, axis=axis % 2)
+    (tmp_path / "model.onnx").write_bytes(g.model(x))
+    assert int(shell(build / "tests" / "plan" / "check_plan", "--lose-signals", tmp_path / "model.onnx")) == 1
