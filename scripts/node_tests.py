@@ -7,6 +7,8 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -103,15 +105,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run only the tests whose names match")
     parser.add_argument("--cache", type=Path, default=Path("build"), help="the folder for the generated cases")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes share the device")
     arguments = parser.parse_args()
     cases = [case for case in load_cases(arguments.cache) if re.search(arguments.pattern, case.name)]
     ours: Counter[str] = Counter()
-    for case in cases:
-        outcome, reason = judge(case, run_ingot)
-        ours[outcome] += 1
-        if outcome != PASSED:
-            print(f"{outcome}: {case.name}: {reason}", flush=True)
-    theirs = sum(judge(case, run_onnxruntime)[0] == PASSED for case in cases)
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        for case, (outcome, reason) in zip(cases, pool.map(judge, cases, repeat(run_ingot)), strict=True):
+            ours[outcome] += 1
+            if outcome != PASSED:
+                print(f"{outcome}: {case.name}: {reason}", flush=True)
+        theirs = sum(outcome == PASSED for outcome, _ in pool.map(judge, cases, repeat(run_onnxruntime)))
     print(f"\nonnx {onnx.__version__} has {len(cases)} tests.")
     print(f"Ingot passes {ours[PASSED]}, refuses {ours[REFUSED]} and fails {ours[FAILED]}.")
     print(f"ONNX Runtime {onnxruntime.__version__} passes {theirs}.")
