@@ -168,7 +168,8 @@ DEFINE_TEST(a_path_with_a_wrong_answer_is_switched_off_and_stays_off) {
     ingot_set_log(NULL, NULL);
     assert_int_equal(ingot_device_describe(opened)->features, list->features & unprobed);
     assert_non_null(ingot_device_describe(opened)->matrix_off_why);
-    assert_int_equal(warnings, __builtin_popcount(list->features & ~unprobed));
+    /* Chaining has no check of its own, and goes with the shuffles that it needs. */
+    assert_int_equal(warnings, __builtin_popcount(list->features & ~unprobed & ~INGOT_FEATURE_CHAINING));
     ingot_device_release(opened);
   }
   remove_folder(folder);
