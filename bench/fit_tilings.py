@@ -39,8 +39,8 @@ START = {
 # The samples cannot show these: the first decides which tilings are tried at all, and the second is another kernel's.
 HELD = ["registers", "dispatch"]
 CYCLES_PER_MICROSECOND, EMPTY_DISPATCH = 1755, 3.5
-# How strongly each kind's costs are drawn to their start. With a pull of 1, some whole models became a tenth slower.
-PULLS = (4, 4, 0.3)
+# How strongly each kind's costs are drawn to their start. With less, some whole models became a tenth slower.
+PULLS = (100, 4, 0.3)
 # How much a product's level counts beside the order of its tilings
 LEVEL = 0.3
 

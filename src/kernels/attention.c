@@ -42,9 +42,9 @@ static int64_t part_count(const Attention *a) { return a->span ? ceil_div(a->n, 
 int64_t attention_span(const Node *node, const Target *target) {
   const Attention *a = &node->u.attention;
   int64_t tiles = a->batch * ceil_div(a->m, 16), blocks = ceil_div(a->n, LEAST_SPAN);
-  int64_t parts = target->pick ? blocks
-                  : blocks < 3 ? 1
-                               : MIN(MIN(blocks, MOST_PARTS), target->device->compute_units / tiles);
+  /* Few queries mostly wait for keys, so a unit has room for two workgroups. */
+  int64_t groups = (int64_t)target->device->compute_units * (a->m <= 16 ? 2 : 1);
+  int64_t parts = target->pick ? blocks : blocks < 3 ? 1 : MIN(MIN(blocks, MOST_PARTS), groups / tiles);
   return parts < 2 || a->span || node->constant || target->scalar ? 0 : ceil_div(blocks, parts) * LEAST_SPAN;
 }
 
