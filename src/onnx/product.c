@@ -180,7 +180,7 @@ static int64_t list_phases(Call *c, Transposed *t, int i) {
     *PUSH(c->g->arena, t->phases[i]) =
         (Phases){tap * dilation % step, count, tap, ceil_div(size - tap, period), tap * dilation / step};
   }
-  qsort(t->phases[i].at, t->phases[i].count, sizeof(Phases), by_first_phase);
+  if (t->phases[i].count > 1) qsort(t->phases[i].at, t->phases[i].count, sizeof(Phases), by_first_phase);
   return period;
 }
 
