@@ -40,7 +40,8 @@ Tile tiling_tile(const Tiling *t, int64_t k, int cell_bytes, const Target *targe
   int a_cells = (tile.m + (t->taps - 1) * t->dilation) * ((1 + t->planes) * tile.k / vector + 1);
   int row_cells = t->teams_k * t->teams_m * (int)f.m * (tile.n / 4 + tile.sum_padding);
   tile.buffers = tile.stages > 1 && 2 * a_cells <= room && t->thrift < 2 ? 2 : 1;
-  int wanted = MAX(tile.buffers * a_cells, t->thrift ? 0 : room / 2), most_items = t->matrix ? 4 : 8;
+  int half = shared_bytes(target) / cell_bytes / 2, most_items = t->matrix ? 4 : 8;
+  int wanted = MAX(tile.buffers * a_cells, t->thrift ? 0 : half);
   for (tile.pass_rows = t->rows; tile.pass_rows > 1; tile.pass_rows--)
     if (t->rows % tile.pass_rows == 0 && tile.pass_rows * row_cells <= wanted &&
         tile.pass_rows * t->cols <= most_items * t->teams_k)
