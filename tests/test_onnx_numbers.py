@@ -196,7 +196,7 @@ def test_an_index_out_of_range_is_an_error(name, bad):
         run(name, Fixed(real(5, 1)), indices, *updates)
 
 
-@pytest.mark.parametrize(("length", "side"), [(20, 1), (400, 1), (16, 0)])
+@pytest.mark.parametrize(("length", "side"), [(20, 1), (400, 1), (1031, 1), (16, 0)])
 def test_a_negative_mean_has_the_phase_pi(length, side):
     """The atan2 that PyTorch exports gives pi only if the imaginary part is above zero."""
     spectrum = run("DFT", np.full((1, length, 1), -0.5, np.float32), onesided=1)
@@ -204,6 +204,18 @@ def test_a_negative_mean_has_the_phase_pi(length, side):
     assert mean == -0.5 * length
     assert np.sign(imaginary) == side
     assert imaginary < 1e-15
+
+
+@pytest.mark.parametrize(
+    ("length", "parts", "inverse", "onesided"),
+    [(1031, 2, 1, 0), (2 * 1031, 1, 0, 1), (10007, 2, 0, 0), (44101, 1, 0, 1)],
+)
+def test_a_transform_of_a_long_prime_length(length, parts, inverse, onesided):
+    x = real(2, length, parts)
+    expected = (np.fft.ifft if inverse else np.fft.fft)(x @ np.array([1, 1j])[:parts])
+    expected = expected[:, : length // 2 + 1] if onesided else expected
+    got = run("DFT", x, inverse=inverse, onesided=onesided) @ np.array([1, 1j])
+    np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5 * abs(expected).max())
 
 
 def test_a_cast_to_fp16_and_back_rounds():

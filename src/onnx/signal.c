@@ -1,7 +1,7 @@
 /* Fourier transforms and their windows. Tables of sines come from the host, whose are exact to the last bit. */
 #include "onnx/compose.h"
 
-/* A transform up to this long is one matrix product; a longer one is split into two shorter ones if it can be. */
+/* A transform up to this long is one matrix product; a longer one is made of shorter ones. */
 enum { DIRECT_LENGTH = 1024 };
 
 typedef struct Complex {
@@ -44,11 +44,45 @@ static Complex transpose_both(Call *c, Complex x) {
   return (Complex){transpose(c, x.re), x.im ? transpose(c, x.im) : NULL};
 }
 
+static Complex slice_both(Call *c, Complex x, int64_t start, int64_t count) {
+  return (Complex){slice(c, x.re, 1, start, count), slice(c, x.im, 1, start, count)};
+}
+
+/* A row of `size` that holds exp(-pi i j^2 / length), or its conjugate, for |j| < length. A negative j counts from the
+ * end. */
+static Complex chirp(Call *c, ingot_type type, int64_t size, int64_t length, bool inverse) {
+  double *table = NEW(c->g->arena, double, 2 * (size_t)size);
+  for (int64_t j = 0; j < length; j++) {
+    int64_t part = j * j % (2 * length), mirror = (size - j) % size;
+    table[j] = table[mirror] = turn_cosine(part, 2 * length);
+    table[size + j] = table[size + mirror] = turn_cosine(2 * part + (inverse ? 3 : 1) * length, 4 * length);
+  }
+  return (Complex){host_table(c, type, SHAPE(1, size), table), host_table(c, type, SHAPE(1, size), table + size)};
+}
+
+static Complex transform_rows(Call *c, Complex x, int64_t bins, bool inverse);
+
+/* Bluestein's algorithm: the transform as a convolution with a chirp, at a length that splits well. */
+static Complex transform_prime(Call *c, Complex x, int64_t bins, bool inverse) {
+  int64_t length = x.re->shape.dim[1], side = round_up((int64_t)sqrt(2.0 * (double)length) + 1, 16), size = side * side;
+  Complex w = chirp(c, x.re->type, size, length, inverse);
+  Complex filter = transform_rows(c, (Complex){w.re, unary(c, OP_NEG, w.im)}, size, false);
+  filter = (Complex){with(c, OP_DIV, filter.re, (double)size), with(c, OP_DIV, filter.im, (double)size)};
+  Complex y = complex_product(c, multiply, x, slice_both(c, w, 0, length));
+  y = (Complex){pad_axis(c, y.re, 1, 0, size - length, NULL), pad_axis(c, y.im, 1, 0, size - length, NULL)};
+  y = transform_rows(c, complex_product(c, multiply, transform_rows(c, y, size, false), filter), bins, true);
+  y = complex_product(c, multiply, slice_both(c, y, 1, bins - 1), slice_both(c, w, 1, bins - 1));
+  /* A real signal's first bin is real, which the convolution's rounding would not keep. */
+  Complex first = complex_product(c, matmul, x, twiddles(c, x.re->type, length, 1, length, inverse));
+  return (Complex){join(c, first.re, y.re, 1), join(c, first.im, y.im, 1)};
+}
+
 /* The first `bins` of the transform of each row of a matrix, unscaled. */
 static Complex transform_rows(Call *c, Complex x, int64_t bins, bool inverse) {
   int64_t rows = x.re->shape.dim[0], length = x.re->shape.dim[1],
           fine = length > DIRECT_LENGTH ? (int64_t)sqrt((double)length) : 1;
   while (length % fine) fine--;
+  if (fine == 1 && length > DIRECT_LENGTH) return transform_prime(c, x, bins, inverse);
   if (fine == 1) return complex_product(c, matmul, x, twiddles(c, x.re->type, length, bins, length, inverse));
   int64_t coarse = length / fine;
   x = reshape_both(c, transpose_both(c, reshape_both(c, x, SHAPE(rows, coarse, fine))), SHAPE(rows * fine, coarse));
@@ -56,7 +90,7 @@ static Complex transform_rows(Call *c, Complex x, int64_t bins, bool inverse) {
   x = transpose_both(c, complex_product(c, multiply, x, twiddles(c, x.re->type, fine, coarse, length, inverse)));
   x = transform_rows(c, reshape_both(c, x, SHAPE(rows * coarse, fine)), fine, inverse);
   x = reshape_both(c, transpose_both(c, reshape_both(c, x, SHAPE(rows, coarse, fine))), SHAPE(rows, length));
-  return (Complex){slice(c, x.re, 1, 0, bins), slice(c, x.im, 1, 0, bins)};
+  return slice_both(c, x, 0, bins);
 }
 
 /* [..., time, 1 or 2], cut or padded to `length`, to [..., bins, 2]. */
