@@ -1,5 +1,9 @@
 """Branches, loops, functions and sequences."""
 
+import mmap
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -155,6 +159,19 @@ def test_an_endless_loop_is_refused():
     }"""
     with pytest.raises(ingot.Unsupported, match="limit"):
         run_ingot(tiny.data(graph), {"x": real(1)})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_plan_that_is_too_large_gives_its_memory_back():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    graph = "(float[60000, 1, 2] x) => (float[60000, 1, 1, 4] y) { y = LSTM<hidden_size = 4>(x, w, r) }"
+    session = ingot.InferenceSession(tiny.data(graph, w=real(1, 16, 2), r=real(1, 16, 4)))
+    before = resident()
+    with pytest.raises(ingot.Unsupported, match="host memory to plan"):
+        session.run(None, {"x": real(60000, 1, 2)})
+    assert resident() - before < 200 << 20
 
 
 def test_the_steps_of_a_recurrence_share_their_kernels():

@@ -5,6 +5,8 @@
 #include <string.h>
 
 enum { BLOCK_BYTES = 64 << 10, SPARE_BLOCKS = 256, ALIGNMENT = 16 };
+/* An arena of over this size grows by as much. malloc maps such blocks, so freeing them gives the memory back. */
+enum { LARGE_BLOCK_BYTES = 64 << 20 };
 
 struct ArenaBlock {
   ArenaBlock *next;
@@ -63,10 +65,11 @@ static void *reserve(Arena *arena, size_t count, size_t size) {
   if (arena->limit && arena->used > arena->limit)
     arena_fail(arena, INGOT_ERROR_UNSUPPORTED,
                "the model needs over %zu MiB of host memory to plan, which is the limit", arena->limit >> 20);
-  if (bytes > BLOCK_BYTES / 2) return add_block(arena, MAX(bytes, BLOCK_BYTES));
+  size_t block = arena->used - bytes > LARGE_BLOCK_BYTES ? LARGE_BLOCK_BYTES : BLOCK_BYTES;
+  if (bytes > block / 2) return add_block(arena, MAX(bytes, block));
   if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
-    arena->next = add_block(arena, BLOCK_BYTES);
-    arena->end = arena->next + BLOCK_BYTES;
+    arena->next = add_block(arena, block);
+    arena->end = arena->next + block;
   }
   arena->next += bytes;
   return arena->next - bytes;
