@@ -25,6 +25,8 @@ typedef union Scalar {
 /* Element `index` of a packed array of any type. */
 Scalar scalar_load(ingot_type type, const void *data, int64_t index);
 
+static inline double scalar_number(ingot_type type, Scalar x) { return type_is_float(type) ? x.f : (double)x.i; }
+
 /* Whether scalar_store can write the type: all but the floating types under 32 bits. */
 static inline bool scalar_can_store(ingot_type type) { return !type_is_float(type) || ingot_type_bits(type) >= 32; }
 void scalar_store(ingot_type type, void *data, int64_t index, Scalar value);

@@ -101,8 +101,7 @@ static bool known_number(Value x, double *number) {
   const Node *node = x->node;
   if (node_is_map(node, OP_COPY)) node = node->input[0]->node;
   if (node->kind != NODE_WEIGHT || node->count != 1 || !node->host) return false;
-  Scalar value = scalar_load(node->type, node->host, 0);
-  *number = type_is_float(node->type) ? value.f : (double)value.i;
+  *number = scalar_number(node->type, scalar_load(node->type, node->host, 0));
   return true;
 }
 

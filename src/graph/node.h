@@ -264,6 +264,10 @@ Node *graph_product(Graph *g, ingot_type type, Value a, Value b, int batch_rank,
 
 static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
 
+static inline bool node_widens_half(const Node *node) {
+  return node_is_map(node, OP_CAST) && node->type == INGOT_FLOAT32 && node->input[0]->type == INGOT_FLOAT16;
+}
+
 static inline bool op_finds_extreme(Op op) { return op == OP_ARG_MIN || op == OP_ARG_MAX; }
 
 /* Whether a product rounds its operands to fp16. Quantised ones are exact in it. */

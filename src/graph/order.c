@@ -6,8 +6,7 @@
 bool node_is_number(const Node *node, double *number) {
   if (node_is_map(node, OP_COPY) && !node_is_given(node) && !node->plan.stored) node = node->input[0]->node;
   if (!node->plan.literal) return false;
-  Scalar value = scalar_load(node->type, node->host, 0);
-  *number = type_is_float(node->type) ? value.f : (double)value.i;
+  *number = scalar_number(node->type, scalar_load(node->type, node->host, 0));
   return true;
 }
 

@@ -28,9 +28,7 @@ static bool has_choice(const Node *node) { return node->type == INGOT_FLOAT32 ||
 /* Whether each element of the result is one of the inputs'. */
 static bool only_moves(const Node *node) {
   if (node->kind == NODE_FOLD || node->kind == NODE_REDUCE) return node->op == OP_MIN || node->op == OP_MAX;
-  if (node->kind == NODE_MAP)
-    return node->op == OP_COPY || node_masks_operand(node) ||
-           (node->op == OP_CAST && node->type == INGOT_FLOAT32 && node->input[0]->type == INGOT_FLOAT16);
+  if (node->kind == NODE_MAP) return node->op == OP_COPY || node_masks_operand(node) || node_widens_half(node);
   return node->kind == NODE_PAD || node->kind == NODE_TAKE || node->kind == NODE_CONCAT;
 }
 

@@ -66,8 +66,7 @@ static void list_factors(Emitter *e, Value x, const Lanes *outer, int room, Fact
   Node *node = x->node;
   Lanes *lanes = lanes_through(e, outer, x);
   bool open = is_computed_here(e, node) && !node->plan.stored && !node->plan.pinned && type_is_float(node->type);
-  bool widens = node_is_map(node, OP_CAST) && node->type == INGOT_FLOAT32 && node->input[0]->type == INGOT_FLOAT16;
-  if (open && (widens || node_is_map(node, OP_COPY))) {
+  if (open && (node_widens_half(node) || node_is_map(node, OP_COPY))) {
     list_factors(e, node->input[0], lanes, room, factors);
   } else if (open && node_is_map(node, OP_MUL) && room > 1) {
     int before = factors->count;

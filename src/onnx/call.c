@@ -107,8 +107,7 @@ int64_t read_int(Call *c, Value x) {
 
 double read_number(Call *c, Value x) {
   require_single(c, x);
-  Scalar value = *read_values(c, x);
-  return type_is_float(x->type) ? value.f : (double)value.i;
+  return scalar_number(x->type, *read_values(c, x));
 }
 
 Shape shape_from(Call *c, Ints sizes) {
@@ -208,8 +207,7 @@ Numbers attr_numbers(Call *c, const char *name) {
 }
 
 double number_at(Numbers numbers, size_t index) {
-  Scalar value = scalar_load(numbers.type, numbers.data, (int64_t)index);
-  return type_is_float(numbers.type) ? value.f : (double)value.i;
+  return scalar_number(numbers.type, scalar_load(numbers.type, numbers.data, (int64_t)index));
 }
 
 Value attr_vector(Call *c, const char *name) {
