@@ -1,12 +1,13 @@
-"""Times seeded Llamas with 4-bit weights, laid out as onnxruntime-genai's builder writes them."""
+"""Times seeded Llamas with 4-bit weights, laid out as onnxruntime-genai's builder writes them or as exporters do."""
 
 import argparse
-import functools
+import itertools
 import json
 import re
 import tempfile
 import time
 import timeit
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -86,68 +87,117 @@ class _Writer:
         return outputs[0], outputs[3]
 
 
-def write(size: Llama, path: Path) -> None:
-    """The model, and its genai_config.json beside it."""
-    with path.with_suffix(".data").open("wb") as data:
-        w, width = _Writer(data), size.width
-        one = w.weight(np.array([1]))
+class _Fused:
+    """Attention as one GroupQueryAttention."""
+
+    def __init__(self, w: _Writer, size: Llama, tables: list[NDArray[Any]]) -> None:
+        self.w, self.size, one = w, size, w.weight(np.array([1]))
         lengths = w.node("Cast", w.node("Sub", w.node("ReduceSum", "attention_mask", one), one), to=TensorProto.INT32)
         places = w.node("Gather", w.node("Shape", "attention_mask"), w.weight(np.array(1)))
-        total = w.node("Cast", places, to=TensorProto.INT32)
-        angles = np.arange(PLACES)[:, None] * 5e5 ** -(np.arange(0, size.head, 2) / size.head)
-        tables = [w.weight(function(angles).astype(np.float16)) for function in (np.cos, np.sin)]
-        residual = w.node("Gather", w.halves(-1, 1, size.vocabulary, width), "input_ids")
-        x = w.node("SimplifiedLayerNormalization", residual, w.halves(0.8, 1.2, width), epsilon=1e-5)
-        caches = [f"{layer}.{kind}" for layer in range(size.layers) for kind in ("key", "value")]
-        for layer in range(size.layers):
-            pair = caches[2 * layer : 2 * layer + 2]
-            packed = w.linear(x, width, width + 2 * size.key_heads * size.head)
-            inputs = [packed, "", "", *(f"past_key_values.{name}" for name in pair), lengths, total, *tables]
-            outputs = [f"mixed{layer}", *(f"present.{name}" for name in pair)]
-            heads = {"num_heads": size.heads, "kv_num_heads": size.key_heads}
-            mixed = w.node("GroupQueryAttention", *inputs, outputs=outputs, do_rotary=1, **heads)
-            x, residual = w.skip_norm(residual, w.linear(mixed, width, width), width)
-            gate, up = w.linear(x, width, size.hidden), w.linear(x, width, size.hidden)
-            gated = w.node("Mul", w.node("Mul", gate, w.node("Sigmoid", gate)), up)
-            x, residual = w.skip_norm(residual, w.linear(gated, size.hidden, width), width)
-        w.linear(x, width, size.vocabulary, "logits")
+        self.shared = [lengths, w.node("Cast", places, to=TensorProto.INT32), *map(w.weight, tables)]
 
-    def ports(prefix: str, places: str) -> list[onnx.ValueInfoProto]:
-        shape: list[str | int] = ["batch", size.key_heads, places, size.head]
-        return [helper.make_tensor_value_info(f"{prefix}.{name}", TensorProto.FLOAT16, shape) for name in caches]
-
-    ids = helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "tokens"])
-    mask = helper.make_tensor_value_info("attention_mask", TensorProto.INT64, ["batch", "total"])
-    logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT16, ["batch", "tokens", size.vocabulary])
-    past, present = ports("past_key_values", "past"), ports("present", "total")
-    graph = helper.make_graph(w.nodes, "llama", [ids, mask, *past], [logits, *present], w.weights)
-    imports = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    onnx.save(helper.make_model(graph, ir_version=10, opset_imports=imports), path)
-    model = {"context_length": PLACES, "vocab_size": size.vocabulary, "decoder": {"filename": path.name}}
-    config = {"model": model, "search": {"past_present_share_buffer": True}}
-    path.with_name("genai_config.json").write_text(json.dumps(config))
+    def __call__(self, packed: str, pasts: list[str]) -> str:
+        outputs = [f"mixed_{pasts[0]}", *map(_present, pasts)]
+        options = {"num_heads": self.size.heads, "kv_num_heads": self.size.key_heads, "do_rotary": 1}
+        return self.w.node("GroupQueryAttention", packed, "", "", *pasts, *self.shared, outputs=outputs, **options)
 
 
-def _feed(
-    session: ingot.InferenceSession, size: Llama, batch: int, tokens: int, past: int, places: int
-) -> dict[str, Any]:
-    random = np.random.default_rng(0)
-    cache = random.standard_normal((batch, size.key_heads, places, size.head), np.float32).astype(np.float16)
-    return {
-        "input_ids": random.integers(0, size.vocabulary, (batch, tokens)),
-        "attention_mask": np.ones((batch, past + tokens), np.int64),
-    } | {port.name: ingot.Tensor(cache, session.device) for port in session.get_inputs()[2:]}
+class _Exported:
+    """Attention in plain operators, with Concat on the cache and keys repeated for their heads, as Optimum has it."""
+
+    def __init__(self, w: _Writer, size: Llama, tables: list[NDArray[Any]]) -> None:
+        self.w, self.size = w, size
+        places = self.op("Unsqueeze", "position_ids", [1])
+        self.tables = [self.op("Gather", np.tile(table, 2), places) for table in tables]
+        keys = self.op("Range", 0, self.op("Gather", w.node("Shape", "attention_mask"), 1), 1)
+        causal = self.op("LessOrEqual", keys, self.op("Unsqueeze", places, [3]))
+        used = self.op("Unsqueeze", w.node("Cast", "attention_mask", to=TensorProto.BOOL), [1, 2])
+        self.bias = self.op("Where", self.op("And", causal, used), np.float16(0), np.finfo(np.float16).min)
+
+    def op(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        return self.w.node(op, *(x if isinstance(x, str) else self.w.weight(np.array(x)) for x in inputs), **attributes)
+
+    def cut(self, x: str, axis: int, start: int, end: int) -> str:
+        return self.op("Slice", x, [start], [end], [axis])
+
+    def turned(self, x: str) -> str:
+        half = self.size.head // 2
+        swapped = self.op("Concat", self.op("Neg", self.cut(x, 3, half, 2 * half)), self.cut(x, 3, 0, half), axis=3)
+        return self.op("Add", self.op("Mul", x, self.tables[0]), self.op("Mul", swapped, self.tables[1]))
+
+    def repeated(self, past: str, new: str) -> str:
+        present = self.op("Concat", past, new, axis=2, outputs=[_present(past)])
+        copies = self.op("Expand", self.op("Unsqueeze", present, [2]), [self.size.heads // self.size.key_heads, 1, 1])
+        return self.op("Reshape", copies, [0, self.size.heads, -1, self.size.head])
+
+    def __call__(self, packed: str, pasts: list[str]) -> str:
+        heads = self.op("Transpose", self.op("Reshape", packed, [0, 0, -1, self.size.head]), perm=[0, 2, 1, 3])
+        ends = itertools.accumulate([0, self.size.heads, self.size.key_heads, self.size.key_heads])
+        q, k, v = (self.cut(heads, 1, *part) for part in itertools.pairwise(ends))
+        keys = self.op("Transpose", self.repeated(pasts[0], self.turned(k)), perm=[0, 1, 3, 2])
+        scores = self.op("Mul", self.op("MatMul", self.turned(q), keys), np.float16(self.size.head**-0.5))
+        mixed = self.op("MatMul", self.op("Softmax", self.op("Add", scores, self.bias)), self.repeated(pasts[1], v))
+        return self.op("Reshape", self.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
 
 
 def _present(name: str) -> str:
     return name.replace("past_key_values", "present")
 
 
+def write(size: Llama, path: Path, exported: bool = False) -> None:
+    """The model, and its genai_config.json beside it. Both forms of attention have the same weights."""
+    pasts = [f"past_key_values.{layer}.{kind}" for layer in range(size.layers) for kind in ("key", "value")]
+    with path.with_suffix(".data").open("wb") as data:
+        w, width = _Writer(data), size.width
+        angles = np.arange(PLACES)[:, None] * 5e5 ** -(np.arange(0, size.head, 2) / size.head)
+        tables = [function(angles).astype(np.float16) for function in (np.cos, np.sin)]
+        attend = (_Exported if exported else _Fused)(w, size, tables)
+        residual = w.node("Gather", w.halves(-1, 1, size.vocabulary, width), "input_ids")
+        x = w.node("SimplifiedLayerNormalization", residual, w.halves(0.8, 1.2, width), epsilon=1e-5)
+        for layer in range(size.layers):
+            packed = w.linear(x, width, width + 2 * size.key_heads * size.head)
+            mixed = attend(packed, pasts[2 * layer : 2 * layer + 2])
+            x, residual = w.skip_norm(residual, w.linear(mixed, width, width), width)
+            gate, up = w.linear(x, width, size.hidden), w.linear(x, width, size.hidden)
+            gated = w.node("Mul", w.node("Mul", gate, w.node("Sigmoid", gate)), up)
+            x, residual = w.skip_norm(residual, w.linear(gated, size.hidden, width), width)
+        w.linear(x, width, size.vocabulary, "logits")
+
+    def caches(names: Iterable[str], places: str) -> list[onnx.ValueInfoProto]:
+        shape: list[str | int] = ["batch", size.key_heads, places, size.head]
+        return [helper.make_tensor_value_info(name, TensorProto.FLOAT16, shape) for name in names]
+
+    lengths = {"input_ids": "tokens", "attention_mask": "total"} | ({"position_ids": "tokens"} if exported else {})
+    feeds = [helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", axis]) for name, axis in lengths.items()]
+    logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT16, ["batch", "tokens", size.vocabulary])
+    ports = [*feeds, *caches(pasts, "past")], [logits, *caches(map(_present, pasts), "total")]
+    graph = helper.make_graph(w.nodes, "llama", *ports, w.weights)
+    imports = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    onnx.save(helper.make_model(graph, ir_version=10, opset_imports=imports), path)
+    model = {"context_length": PLACES, "vocab_size": size.vocabulary, "decoder": {"filename": path.name}}
+    config = {"model": model, "search": {"past_present_share_buffer": not exported}}
+    path.with_name("genai_config.json").write_text(json.dumps(config))
+
+
+def feed(
+    session: ingot.InferenceSession, size: Llama, batch: int, tokens: int, past: int, places: int
+) -> dict[str, Any]:
+    random = np.random.default_rng(0)
+    cache = random.standard_normal((batch, size.key_heads, places, size.head), np.float32).astype(np.float16)
+    feeds = {
+        "input_ids": random.integers(0, size.vocabulary, (batch, tokens)),
+        "attention_mask": np.ones((batch, past + tokens), np.int64),
+        "position_ids": np.tile(np.arange(past, past + tokens), (batch, 1)),
+    }
+    names = [port.name for port in session.get_inputs()]
+    return {name: feeds[name] if name in feeds else ingot.Tensor(cache, session.device) for name in names}
+
+
 def bound_token(session: ingot.InferenceSession, size: Llama, past: int, places: int) -> float:
     """The seconds of a token through IO binding, with its logits on the host. A cache with spare places is shared."""
     binding = session.io_binding()
     binding.bind_output("logits")
-    for name, value in _feed(session, size, 1, 1, past, places).items():
+    for name, value in feed(session, size, 1, 1, past, places).items():
         if not isinstance(value, ingot.Tensor):
             binding.bind_cpu_input(name, value)
             continue
@@ -165,7 +215,7 @@ def bound_token(session: ingot.InferenceSession, size: Llama, past: int, places:
 def print_profile(session: ingot.InferenceSession, size: Llama, batch: int, tokens: int, past: int) -> None:
     """The dispatches of a run, with those that repeat from layer to layer on one line."""
     kinds: dict[tuple[str, str, float], list[ingot.Dispatch]] = {}
-    for row in session.profile(_feed(session, size, batch, tokens, past, past)):
+    for row in session.profile(feed(session, size, batch, tokens, past, past), on_device=True):
         kinds.setdefault((row.kernel, re.sub(r"\d+", "", row.nodes)[:60], row.bytes), []).append(row)
     for (kernel, nodes, moved), rows in kinds.items():
         seconds = float(np.median([row.seconds for row in rows]))
@@ -200,34 +250,44 @@ BOUND = {
 }
 
 
+def print_generated(folder: Path, size: Llama, case: str, profile: bool) -> None:
+    """Memory is all that has been taken from the driver, on a device that nothing else has used."""
+    title, sequences, prompt, tokens, sampling = GENERATED[case]
+    generator = ingot.Generator(folder, sequences=sequences, device=ingot.Device())
+    seconds = generated(generator, sequences, prompt, tokens, **sampling)
+    memory, cache = generator.device.statistics().bytes_reserved / 1e9, generator.statistics().cache_bytes / 1e9
+    file = sum(path.stat().st_size for path in folder.glob("model.*")) / 1e9
+    print(f"{title}: {1e3 * seconds:.3f} ms, in {memory:.2f} GB for a file of {file:.2f} and a cache of {cache:.2f}")
+    if profile and not sampling:
+        session = ingot.InferenceSession(folder / "model.onnx", device=generator.device)
+        print_profile(session, size, sequences, *((1, prompt) if tokens else (prompt, 0)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("size", choices=[*SIZES, "tiny"])
     parser.add_argument("--only", nargs="+", choices=[*GENERATED, *BOUND], default=[*GENERATED, *BOUND])
     parser.add_argument("--layers", type=int, help="fewer than the model has")
+    parser.add_argument("--exported", action="store_true", help="with Concat on the cache, and no fused attention")
     parser.add_argument("--profile", action="store_true", help="list the dispatches too")
     parser.add_argument("--files", type=Path, help="keep the model in this folder, and reuse it")
     options = parser.parse_args()
     size = SIZES.get(options.size, TINY)
     size = size._replace(layers=options.layers or size.layers)
     with tempfile.TemporaryDirectory() as temporary:
-        folder = (options.files or Path(temporary)) / f"llama_{options.size}_{size.layers}"
+        folder = (
+            options.files or Path(temporary)
+        ) / f"llama_{options.size}_{size.layers}{'_exported' * options.exported}"
         if not (folder / "genai_config.json").exists():
             folder.mkdir(parents=True, exist_ok=True)
-            write(size, folder / "model.onnx")
-        generator = functools.cache(lambda sequences: ingot.Generator(folder, sequences=sequences))
-        session = functools.cache(lambda: ingot.InferenceSession(folder / "model.onnx"))
+            write(size, folder / "model.onnx", options.exported)
         for case in options.only:
-            if case in BOUND:
+            if case in GENERATED:
+                print_generated(folder, size, case, options.profile)
+            elif case == "growing" or not options.exported:
                 title, past, places = BOUND[case]
-                print(f"{title}: {1e3 * bound_token(session(), size, past, places):.3f} ms")
-                continue
-            title, sequences, prompt, tokens, sampling = GENERATED[case]
-            seconds = generated(generator(sequences), sequences, prompt, tokens, **sampling)
-            memory = generator(sequences).device.statistics().bytes_in_use
-            print(f"{title}: {1e3 * seconds:.3f} ms, with {memory / 1e9:.2f} GB in use so far", flush=True)
-            if options.profile and not sampling:
-                print_profile(session(), size, sequences, *((1, prompt) if tokens else (prompt, 0)))
+                seconds = bound_token(ingot.InferenceSession(folder / "model.onnx"), size, past, places)
+                print(f"{title}: {1e3 * seconds:.3f} ms")
 
 
 if __name__ == "__main__":

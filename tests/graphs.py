@@ -93,3 +93,30 @@ def assert_agree(results, expected, precision="model"):
             np.testing.assert_allclose(got, want, rtol=0, atol=TOLERANCE[precision] * largest)
         else:
             np.testing.assert_array_equal(got, want)
+
+
+def decoder(g, batch, heads, key_heads, past, width, layout="heads first", sliced=False):
+    """A token's attention as exporters write it, with its keys repeated for their heads. Gives all three outputs."""
+    order = {"heads first": [0, 1, 2, 3], "time first": [0, 2, 1, 3], "time last": [0, 1, 3, 2]}[layout]
+    shape = [batch, key_heads, 1, width]
+    news = [g.input(*(shape[i] for i in order)) for _ in range(2)]
+    news = g.Split(g.Concat(*news, axis=0), num_outputs=2, outputs=2) if sliced else [g.Tanh(x) for x in news]
+    shape[2] = past
+    presents = [g.Concat(g.input(*(shape[i] for i in order)), x, axis=order.index(2)) for x in news]
+
+    def repeated(x):
+        copies = g.Expand(g.Unsqueeze(g.Transpose(x, perm=order), [2]), [heads // key_heads, 1, 1])
+        return g.Reshape(copies, [0, heads, -1, width])
+
+    keys = g.Mul(g.Transpose(repeated(presents[0]), perm=[0, 1, 3, 2]), width**-0.5)
+    scores = g.Add(g.MatMul(g.Tanh(g.input(batch, heads, 1, width)), keys), g.input(batch, heads, 1, past + 1))
+    return g.MatMul(g.Softmax(scores), repeated(presents[1])), *presents
+
+
+def check_on_device(model, feed, device=None):
+    """Compares with ONNX Runtime a run whose inputs and outputs are on the device, and gives its kernels."""
+    session, expected = ingot.InferenceSession(model, device=device), reference(model, feed)
+    tensors = {name: ingot.Tensor(x, session.device) for name, x in feed.items()}
+    for got, want in zip(session.run(None, tensors, on_device=True), expected, strict=True):
+        assert_agree([got.numpy()], [want], "fp16" if want.dtype == np.float16 else "model")
+    return [row.kernel for row in session.profile(tensors, on_device=True)]

@@ -1,11 +1,12 @@
-"""A cache whose past and present are one buffer."""
+"""Caches: those whose past and present are one buffer, and those that grow."""
 
 import numpy as np
 import pytest
 
 import ingot
+import llama
 import tiny
-from graphs import Graph, assert_agree, reference
+from graphs import Graph, assert_agree, check_on_device, decoder, reference
 
 
 def run_shared(model, feed, pairs):
@@ -85,3 +86,80 @@ def test_only_the_new_rows_are_written():
 def test_other_readers_see_what_they_should(node, expected):
     model = tiny.data(SCATTER.format(", float[2, n, 6] other", f"{UPDATE} other = {node}"), 24)
     assert_agree(run_shared(model, FEED, {"present": "past"}), [UPDATED, expected])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options", "dtype", "schedule"),
+    [
+        ((1, 8, 2, 37, 32), {}, np.float16, 2),
+        ((2, 6, 2, 300, 24), {"sliced": True}, np.float32, 7),
+        ((3, 4, 4, 1, 20), {"layout": "time first"}, np.float16, 7),
+        ((1, 12, 1, 64, 6), {"layout": "time last", "sliced": True}, np.float32, 2),
+        ((1, 14, 2, 290, 80), {}, np.float16, 7),
+    ],
+)
+def test_attention_makes_a_cache_that_grows(sizes, options, dtype, schedule, monkeypatch):
+    """No other kernel touches the cache, and heads that share keys are the rows of one attention."""
+    monkeypatch.setenv("INGOT_SCHEDULE", str(schedule))
+    g, (batch, heads, key_heads, past, _) = Graph(dtype=dtype), sizes
+    model = g.model(*decoder(g, *sizes, **options))
+    first, *others = [kernel for kernel in check_on_device(model, g.feed) if not kernel.startswith("reduce")][::-1]
+    assert first.startswith(f"attention few appending {batch * key_heads}x{heads // key_heads}x{past + 1}x")
+    assert len(others) <= 2 * options.get("sliced", 0)
+
+
+@pytest.mark.parametrize("reader", ["a sum", "a second output", "no output"])
+def test_a_growing_cache_with_other_readers(reader, monkeypatch):
+    monkeypatch.setenv("INGOT_SCHEDULE", "2")
+    g = Graph()
+    y, keys, values = decoder(g, 1, 4, 2, 9, 16)
+    others = {"a sum": [keys, g.ReduceSum(keys)], "a second output": [keys, g.Identity(keys)], "no output": []}[reader]
+    check_on_device(g.model(y, values, *others), g.feed)
+
+
+@pytest.mark.parametrize("lengths", [[21, 21], [21, 4]])
+def test_grouped_attention_makes_a_cache_that_grows(lengths, monkeypatch):
+    monkeypatch.setenv("INGOT_SCHEDULE", "7")
+    g = Graph()
+    inputs = g.input(2, 1, 128), "", "", g.input(2, 2, 20, 16), g.input(2, 2, 20, 16)
+    for entry, length in enumerate(lengths):
+        for name in inputs[3:]:
+            g.feed[name][entry, :, length:] = 0
+    sizes = g.input(value=np.int32(lengths) - 1), np.int32(21)
+    options = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "outputs": 3, "domain": "com.microsoft"}
+    model = g.model(*g.GroupQueryAttention(*inputs, *sizes, g.values(32, 8), g.values(32, 8), **options))
+    assert "appending" in check_on_device(model, g.feed)[-1]
+
+
+def test_a_masked_key_is_copied_and_not_used(monkeypatch):
+    monkeypatch.setenv("INGOT_SCHEDULE", "7")
+    model = tiny.data(
+        """(float[1, 4, 1, 8] q, float[1, 2, 1, 8] k, bool[1, 1, 1, n] mask, float[1, 2, p, 8] keys,
+        float[1, 2, p, 8] values) => (y, all_keys, all_values) {
+        v = Neg(k)  y, all_keys, all_values = Attention(q, k, v, mask, keys, values) }""",
+        24,
+    )
+    g, mask = Graph(), np.arange(201).reshape(1, 1, 1, -1) > 150
+    feed = {"q": g.values(1, 4, 1, 8), "k": g.values(1, 2, 1, 8), "mask": mask}
+    feed |= {"keys": g.values(1, 2, 200, 8), "values": g.values(1, 2, 200, 8)}
+    expected = reference(model, feed)
+    for past, present in zip(("keys", "values"), expected[1:], strict=True):
+        feed[past][:, :, 100:151] = present[:, :, 100:151] = np.nan
+    session = ingot.InferenceSession(model)
+    assert_agree([x.numpy() for x in session.run(None, feed, on_device=True)], expected)
+    assert "appending" in session.profile(feed, on_device=True)[-1].kernel
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_a_layer_is_five_kernels(exported, tmp_path, monkeypatch):
+    """In either form, and with no lowering from token to token."""
+    monkeypatch.setenv("INGOT_SCHEDULE", "2")
+    counts = []
+    for layers in 2, 3:
+        llama.write(size := llama.TINY._replace(layers=layers), tmp_path / f"{layers}.onnx", exported)
+        session = ingot.InferenceSession(tmp_path / f"{layers}.onnx")
+        for past in range(20, 24):
+            session.run(None, llama.feed(session, size, 1, 1, past, past), on_device=True)
+            assert (session.statistics().plan_seconds == 0) == (past > 20)
+        counts.append(session.statistics().dispatches)
+    assert counts[1] - counts[0] == 5

@@ -248,10 +248,10 @@ class InferenceSession:
 
         threading.Thread(target=work, args=(dict(input_feed),)).start()
 
-    def profile(self, input_feed: Feed) -> list[Dispatch]:
-        """Runs the model, and times each dispatch alone."""
+    def profile(self, input_feed: Feed, *, on_device: bool = False) -> list[Dispatch]:
+        """Runs the model as `run` does, and times each dispatch alone."""
         rows: list[tuple[Any, ...]] = []
-        self._run(None, self._feed(input_feed), self._new_outputs(None, False), rows)
+        self._run(None, self._feed(input_feed), self._new_outputs(None, on_device), rows)
         return [Dispatch._make([*row[:6], *(None if n < 0 else n for n in row[6:9]), dict(row[9])]) for row in rows]
 
     def statistics(self) -> RunStatistics:

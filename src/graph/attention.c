@@ -164,6 +164,58 @@ static Value align_with(Graph *g, Value lead, Value p, Size rows) {
   return graph_permute(g, graph_reshape(g, lead, &shape), inverse);
 }
 
+/* How many neighbours along x's axis are copies of one, as exporters repeat keys for the heads that share them. */
+static int64_t repeats_along(Value x, int axis) {
+  if (!is(x, OP_COPY) || !tensor_varies(x, axis)) return 1;
+  Walk walk = tensor_walk(x->node->input[0], 0, x->node->shape.rank);
+  Size stride = {1};
+  for (int i = walk.rank; i--; stride = size_mul(stride, walk.dim[i]))
+    if (size_is(walk.stride[i], 0) && size_same(stride, x->stride[axis]) && !walk.dim[i].terms)
+      return size_is_multiple(x->shape.dim[axis], walk.dim[i]) ? walk.dim[i].constant : 1;
+  return 1;
+}
+
+/* Input `index` of x's node in x's shape, or NULL. */
+static Value shaped_operand(Graph *g, Value x, int index) {
+  Value seen = operand(g, x, index);
+  return seen && (seen = graph_reshape(g, seen, &x->shape))->node == x->node->input[index]->node ? seen : NULL;
+}
+
+/* x, seen through the copies behind it as far as that is a view with dense rows. */
+static Value behind_copies(Graph *g, Value x) {
+  for (Value seen; is(x, OP_COPY) && !x->node->keep && !x->node->remote && x->node->input[0]->type == x->type &&
+                   (seen = shaped_operand(g, x, 0)) && size_is(seen->stride[x->shape.rank - 1], 1);)
+    x = seen;
+  return x;
+}
+
+/* Keys or values with the heads that share them on an axis of their own, `*axis` + 1, along which they are broadcast.
+ * NULL if they are not repeated. */
+static Value grouped(Graph *g, Value x, int *axis) {
+  x = behind_copies(g, x);
+  if (is(x, OP_WHERE) && node_is_zero(x->node->input[2]->node)) {
+    Value mask = shaped_operand(g, x, 0), shown = shaped_operand(g, x, 1);
+    if (!mask || !shown || !(shown = grouped(g, shown, axis))) return NULL;
+    mask = tensor_split(g, mask, *axis, shown->shape.dim[*axis]);
+    return tensor_varies(mask, *axis + 1) ? NULL : graph_where(g, mask, shown, graph_number(g, x->type, 0));
+  }
+  for (*axis = x->shape.rank - 3; *axis >= 0 && repeats_along(x, *axis) == 1;) --*axis;
+  if (*axis < 0 || x->shape.rank == MAX_RANK) return NULL;
+  x = behind_copies(g, tensor_split(g, x, *axis, size_div(x->shape.dim[*axis], repeats_along(x, *axis))));
+  return tensor_varies(x, *axis + 1) ? NULL : x;
+}
+
+static void group_heads(Graph *g, Value *q, Value *k, Value *v, Value *scores) {
+  int axis, other;
+  Value keys = grouped(g, *k, &axis), values = keys ? grouped(g, *v, &other) : NULL;
+  bool groups = values && axis == other && size_same(keys->shape.dim[axis], values->shape.dim[axis]);
+  *k = groups ? keys : behind_copies(g, *k);
+  *v = groups ? values : behind_copies(g, *v);
+  if (!groups) return;
+  *q = tensor_split(g, *q, axis, keys->shape.dim[axis]);
+  *scores = tensor_split(g, *scores, axis, keys->shape.dim[axis]);
+}
+
 /* From q [lead..., d], k [lead..., n, d], v [lead..., n, v] and the scores [lead..., n]. */
 static Value add_attention(Graph *g, Value q, Value k, Value v, Value scores, ZeroRows zero_rows, ingot_type type) {
   int lead = q->shape.rank - 1, layout[MAX_RANK], order[MAX_RANK], batch_rank = 0;
@@ -237,9 +289,11 @@ static bool find_attention(Schedule *s, Node *node, const void *context) {
   Tensor *scores = tensor_copy(g, logits);
   scores->node = substitute(g, logits, product, score->node, 0, &(int){MAX_SCORE_NODES});
   Value v = spread_over_rows(g, node, node->input[1]);
-  Value y = add_attention(g, q, k, v, graph_reshape(g, scores, &p->shape), zero_rows, node->type);
+  Value all = graph_reshape(g, scores, &p->shape);
+  group_heads(g, &q, &k, &v, &all);
+  Value y = add_attention(g, q, k, v, all, zero_rows, node->type);
   if (row_mask)
-    y = graph_where(g, graph_slice(g, graph_reshape(g, row_mask, &p->shape), lead, 0, 1, 1),
+    y = graph_where(g, graph_slice(g, graph_reshape(g, row_mask, &all->shape), all->shape.rank - 1, 0, 1, 1),
                     graph_number(g, y->type, 0), y);
   graph_forward(g, node, y);
   return true;

@@ -144,6 +144,12 @@ static bool expands_in_passing(const Node *node, int input) {
   return source->is_inflated && node->kind == NODE_TAKE && !size_less(source->count, node->count);
 }
 
+/* Whether a template has little to lose by computing its input itself. */
+static bool reads_once(const Node *node, int input) {
+  bool is_token = !input || input == INPUT_NEW_K || input == INPUT_NEW_V;
+  return node->kind == NODE_UPDATE || (node->kind == NODE_ATTENTION && node->u.attention.appends && is_token);
+}
+
 static bool is_narrow(const Product *p) { return !p->n.terms && p->n.constant <= NARROW_PRODUCT; }
 
 /* Passes on to the node's inputs how `own` computes the node. */
@@ -158,7 +164,7 @@ static void want_inputs(const Node *node, const Demand *own) {
     if (!direct) edge = hash_number(node->signature, i);
     if (edge != SAME_INDEX)
       demand.access = demand.access == SAME_INDEX ? edge : hash_number(demand.access, (int64_t)edge);
-    bool roams = (!node_applies_op(node) && node->kind != NODE_UPDATE) || (node->kind == NODE_TAKE && !i) ||
+    bool roams = (!node_applies_op(node) && !reads_once(node, i)) || (node->kind == NODE_TAKE && !i) ||
                  (node_is_matvec(node) && i);
     demand.repeated |= roams ? !expands_in_passing(node, i) : reads_twice(x) || node_is_matvec(node);
     demand.operand = !reads_twice(x) &&
@@ -247,6 +253,10 @@ static void decide(Schedule *s, Node *node) {
   Group *group = demand->group;
   if (node_role(node) == ROLE_MEMORY) {
     node->plan.stored = true;
+    if (node->kind == NODE_CACHE) {
+      node->plan.group = group;
+      *PUSH(arena, group->stores) = node;
+    }
     for (int i = 0; i < node->input_count; i++) node->input[i]->node->plan.demand->required = true;
     return;
   }

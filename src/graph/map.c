@@ -187,6 +187,21 @@ static Value join_lazily(Graph *g, const Value *parts, int axis, const Shape *sh
   return add_pad(g, parts[0], start, second, order);
 }
 
+Value graph_joined_lazily(const Node *node) {
+  const Node *around = node->kind == NODE_PAD && tensor_is_identity(node->input[1]) ? node->input[1]->node : NULL;
+  if (!around || around->kind != NODE_PAD || !shape_same(&around->shape, &node->shape)) return NULL;
+  Value first = node->input[0], second = around->input[0];
+  int joined = 0;
+  for (int i = 0; i < node->shape.rank; i++) {
+    Size dim = node->shape.dim[i], start = size_same(first->shape.dim[i], dim) ? (Size){0} : first->shape.dim[i];
+    joined += !size_is(start, 0);
+    if (!size_is(node->u.before[i], 0) || !size_same(around->u.before[i], start) ||
+        !size_same(size_add(start, second->shape.dim[i]), dim))
+      return NULL;
+  }
+  return joined == 1 ? second : NULL;
+}
+
 Value graph_concat(Graph *g, const Value *parts, size_t count, int axis) {
   if (!count) graph_fail(g, "there is nothing to join");
   Shape shape = parts[0]->shape;

@@ -25,6 +25,7 @@ typedef enum NodeKind {
   NODE_ATTENTION,   /* queries [batch..., m..., d], keys [batch..., n, d], values [batch..., n, v], scores */
   NODE_RECURRENCE,  /* packed weights, a step's result, its next states, the first states */
   NODE_UPDATE,      /* an input's memory, in which input 0 is written at input 1 times `take.stride` */
+  NODE_CACHE,       /* storage that the attention which has it as an input writes */
   NODE_ROUTINE,     /* a fixed kernel over its inputs' flat indices */
   NODE_CONCAT,      /* storage that its inputs' producers write */
   NODE_RESULT,      /* part of the storage of one of the next two, from byte `value` on */
@@ -113,6 +114,13 @@ typedef struct Reduction {
 /* Which rows of a softmax give zeros: none, those with every key masked, or all that would hold NaN. */
 typedef enum ZeroRows { ZERO_NO_ROWS, ZERO_EMPTY_ROWS, ZERO_NAN_ROWS } ZeroRows;
 
+/* An attention can add a token to its caches itself. Its keys and values are then the old ones, which may hold anything
+ * at the new place, and it has these inputs too. The caches have the shapes of the old ones. Of the others only the
+ * order of elements counts: [batch, width] for the new, [batch, n] for which keys are not taken as zeros, and [batch].
+ */
+typedef enum Appending { APPENDS_NOTHING, APPENDS_IN_PLACE, APPENDS_TO_COPY } Appending;
+enum { INPUT_NEW_K = 4, INPUT_NEW_V, INPUT_USED, INPUT_PLACE, INPUT_K_CACHE, INPUT_V_CACHE };
+
 /* The node's shape is [batch..., m..., v], with n keys of width d. */
 typedef struct Attention {
   Size batch, m, n;
@@ -123,6 +131,7 @@ typedef struct Attention {
   Size span, parts;
   int batch_rank;
   ZeroRows zero_rows;
+  Appending appends;
 } Attention;
 
 /* The node's shape is the cell's domain. It holds the steps' results, and then one row of that for each last state. */
@@ -313,6 +322,9 @@ Node *graph_output(Graph *g, Value x, int slot, bool remote);
 /* Replaces by a NODE_UPDATE each of the outputs that can be written over the input at its `shared_slots` entry. */
 void graph_update_in_place(Graph *g, NodeList outputs, const int *shared_slots);
 
+/* Makes an attention add the one new key and value to its caches, if it is their only reader. */
+bool graph_append_in_attention(Graph *g, Node *node);
+
 /* Makes a node that an earlier segment has stored at its slot a leaf. */
 void graph_settle(Node *node);
 
@@ -341,6 +353,9 @@ Tensor *tensor_over(Graph *g, Node *node, const Shape *shape, const int *order);
 
 /* A copy of x laid out in `order` (NULL: row-major). Unless it is to be kept, readers may see through it. */
 Value graph_copy(Graph *g, Value x, const int *order, bool keep);
+
+/* The second part of a concatenation that is a pad, whose input 0 is the first; NULL for any other node. */
+Value graph_joined_lazily(const Node *node);
 
 /* x, which is an inflated constant, computed in `order` from a copy in that order of the weights behind it. */
 Value graph_reorder(Graph *g, Value x, const int *order);
@@ -431,6 +446,7 @@ static inline bool node_is_map(const Node *node, Op op) { return node->kind == N
 /* A sum for kernels/matvec.c, of activations [m, 1, k] times weights [n, k], both broadcast. k is a multiple of this.
  */
 enum { PRODUCT_LANES = 8 };
+Value graph_row_product(Graph *g, Value rows, Value weights);
 static inline bool node_is_matvec(const Node *node) {
   return node->kind == NODE_REDUCE && node->op == OP_ADD && node->input_count == 2;
 }
@@ -455,6 +471,9 @@ static inline bool product_takes_halves(const GraphState *state, const Node *nod
   if (operands == INGOT_FLOAT16) return !state->wide;
   return operands == INGOT_FLOAT32 && state->fp16 && node->is_activation;
 }
+
+/* x with `axis` as [groups, the rest]. */
+Value tensor_split(Graph *g, Value x, int axis, Size groups);
 
 /* x without its axes [from, to), along which it must not vary. */
 Value tensor_drop(Graph *g, Value x, int from, int to);

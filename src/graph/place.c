@@ -7,7 +7,8 @@ enum { FEW_PARTS = 16 };
 /* Other readers would rather not reach into host memory, nor wait for a pad that they can do themselves. */
 static bool can_write_in_place(const Node *concat, Value part) {
   const Node *node = part->node;
-  bool computed = (node_applies_op(node) || node_role(node) == ROLE_TEMPLATE || node->kind == NODE_CONCAT) &&
+  bool computed = (node_applies_op(node) || node_role(node) == ROLE_TEMPLATE || node->kind == NODE_CONCAT ||
+                   node->kind == NODE_CACHE) &&
                   node->kind != NODE_ROUTINE && !node_is_given(node);
   return computed && tensor_is_identity(part) && !node->plan.wanted && !node->plan.within && !node->plan.bare &&
          !((concat->plan.remote || node->kind == NODE_PAD) && node->plan.use_count > 1);

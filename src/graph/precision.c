@@ -45,7 +45,7 @@ static bool wants_range(const Node *reader, const Node *node) {
 
 static bool takes_as_half(const Schedule *s, const Node *reader, const Node *node) {
   if (reader->kind == NODE_PACK) return !reader->u.product.tiling.planes;
-  if (reader->kind == NODE_ATTENTION && reader->input[3]->node == node) return false;
+  if (reader->kind == NODE_ATTENTION && (reader->input[3]->node == node || reader->u.attention.appends)) return false;
   return (reader->kind == NODE_MATMUL || reader->kind == NODE_ATTENTION) && product_takes_halves(s->g->state, reader);
 }
 

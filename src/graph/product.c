@@ -104,15 +104,6 @@ Value graph_windows(Graph *g, Value x, const Window *window, Value fill) {
   return x;
 }
 
-/* Splits `axis` into [groups, the rest]. */
-static Value split_groups(Graph *g, Value x, int axis, int64_t groups) {
-  Tensor *y = tensor_copy(g, graph_unsqueeze(g, x, axis));
-  y->shape.dim[axis] = (Size){groups};
-  y->shape.dim[axis + 1] = size_dimension(size_div(y->shape.dim[axis + 1], groups));
-  y->stride[axis] = size_mul(y->stride[axis + 1], y->shape.dim[axis + 1]);
-  return y;
-}
-
 static void channels_last(int rank, int *order) {
   for (int i = 0; i < rank; i++) order[i] = i == rank - 1 ? 1 : i + (i > 0);
 }
@@ -128,7 +119,7 @@ static Value depthwise(Graph *g, Value windows, Value weights, const Shape *shap
   int64_t channels = size_fix(windows->shape.dim[1]);
   outputs_last(spatial + 2, order);
   if (weights->node->constant) weights = graph_copy(g, weights, order, true);
-  Value taps = split_groups(g, graph_squeeze(g, weights, 1), 0, channels);
+  Value taps = tensor_split(g, graph_squeeze(g, weights, 1), 0, (Size){channels});
   unsigned axes = 0;
   for (int i = 0; i < spatial; i++) {
     taps = graph_unsqueeze(g, taps, 2);
@@ -183,8 +174,8 @@ static Value convolve(Graph *g, ingot_type type, Value x, Value weights, const W
   a_order[2 + spatial + (channels_inside ? spatial : 0)] = 2;
   b_order[1 + (channels_inside ? spatial : 0)] = 2;
   b_order[rank] = 1;
-  Value a = graph_permute(g, split_groups(g, windows, 1, groups), a_order);
-  Value b = graph_permute(g, split_groups(g, weights, 0, groups), b_order);
+  Value a = graph_permute(g, tensor_split(g, windows, 1, (Size){groups}), a_order);
+  Value b = graph_permute(g, tensor_split(g, weights, 0, (Size){groups}), b_order);
   return tensor_over(g, graph_product(g, type, a, b, 1, 1 + spatial, true), &shape, order);
 }
 

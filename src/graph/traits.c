@@ -78,6 +78,7 @@ const KindTraits kind_traits[NODE_KIND_COUNT] = {
     [NODE_ATTENTION] = {"attention", ROLE_TEMPLATE, PARAMETERS(attention)},
     [NODE_RECURRENCE] = {"recurrence", ROLE_TEMPLATE, PARAMETERS(recurrence)},
     [NODE_UPDATE] = {"update", ROLE_TEMPLATE, PARAMETERS(take)},
+    [NODE_CACHE] = {"cache", ROLE_MEMORY},
     [NODE_ROUTINE] = {"routine", ROLE_TEMPLATE, PARAMETERS(routine)},
     [NODE_CONCAT] = {"concat", ROLE_MEMORY, PARAMETERS(concat_axis)},
     [NODE_RESULT] = {"result", ROLE_MEMORY, PARAMETERS(value)},

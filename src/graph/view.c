@@ -264,6 +264,14 @@ Value graph_reshape(Graph *g, Value x, const Shape *wanted) {
   return y;
 }
 
+Value tensor_split(Graph *g, Value x, int axis, Size groups) {
+  Tensor *y = tensor_copy(g, graph_unsqueeze(g, x, axis));
+  y->shape.dim[axis] = groups;
+  y->shape.dim[axis + 1] = size_dimension(size_div(y->shape.dim[axis + 1], groups));
+  y->stride[axis] = size_mul(y->stride[axis + 1], y->shape.dim[axis + 1]);
+  return y;
+}
+
 Value graph_permute(Graph *g, Value x, const int *order) {
   unsigned seen = 0;
   bool moves = false;

@@ -4,20 +4,77 @@
 
 static int loaded_vector(const Layout *l) { return l->form == FORM_MATRIX || l->form == FORM_FEW ? 8 : 4; }
 
-/* Rows are axes [batch_rank, last) of x. */
-static void generate_load(Emitter *e, const char *name, Value x, Size rows, int64_t padded, const Layout *l) {
+/* `count` lanes from d on, in a row of x. Rows are its axes [batch_rank, last). */
+static Lanes *row_lanes(Emitter *e, Value x, Size rows, int count, int64_t padded) {
   const Attention *a = &e->group->anchor->u.attention;
   int last = x->shape.rank - 1;
-  emit_open(e, "Loaded %s(int batch, int row, int d)", name);
   Index at =
       index_into(e, index_variable(e, "batch", a->batch, false), x, 0, a->batch_rank, (Index){.constant = x->offset});
   at = index_into(e, index_variable(e, "row", rows, false), x, a->batch_rank, last, at);
-  Lanes *lanes = lanes_along(e, "d", loaded_vector(l), x->shape.dim[last], true, !size_is(x->shape.dim[last], padded));
+  Lanes *lanes = lanes_along(e, "d", count, x->shape.dim[last], true, !size_is(x->shape.dim[last], padded));
   lanes_walk(e, lanes, x, last, last + 1, at);
+  return lanes;
+}
+
+static void generate_load(Emitter *e, int input, const Layout *l) {
+  const Attention *a = &e->group->anchor->u.attention;
+  Value x = e->group->anchor->input[input];
+  int count = !input && l->form == FORM_FEW ? 4 : loaded_vector(l);
+  emit_open(e, "%s load_%c(int batch, int row, int d)", input ? "Loaded" : "Query", "qkv"[input]);
+  Lanes *lanes = row_lanes(e, x, input ? a->n : a->m, count, input == 2 ? l->v_width : l->k_width);
   const Reg *values = emit_value_or_zero(e, x->node, lanes);
   emit_line(e, "  return %s;",
-            lanes->count == 8 ? emit_eight(e, x->node, values, l->planes || (l->form == FORM_FEW && !l->halves))
-                              : emit_quad(e, values));
+            count == 8 ? emit_eight(e, x->node, values, l->planes || (l->form == FORM_FEW && !l->halves))
+                       : emit_quad(e, values));
+  emit_close(e);
+}
+
+static Index batch_times(Emitter *e, Index start, Size times) {
+  return index_add(e, start, index_variable(e, "batch", e->group->anchor->u.attention.batch, false), times);
+}
+
+/* The load of a token's key or value, and the store in its cache. */
+static void generate_appending(Emitter *e, int which, const Layout *l) {
+  const Node *node = e->group->anchor;
+  Value fresh = node->input[INPUT_NEW_K + which], cache = node->input[INPUT_K_CACHE + which];
+  Size width = cache->shape.dim[cache->shape.rank - 1];
+  emit_open(e, "vec4 load_new_%c(int batch, int d)", "kv"[which]);
+  Lanes *lanes = lanes_along(e, "d", 4, width, true, !size_is(width, l->k_width));
+  Index start = batch_times(e, (Index){0}, width);
+  for (int lane = 0; lane < 4; lane++) lanes->index[lane] = index_add(e, lanes->index[lane], start, 1);
+  emit_line(e, "  return %s;", emit_quad(e, emit_value_or_zero(e, fresh->node, lanes_through(e, lanes, fresh))));
+  emit_close(e);
+
+  emit_open(e, "void store_%c(int batch, int row, int d, Eight x)", "kv"[which]);
+  Reg values[8];
+  for (int lane = 0; lane < 8; lane++) {
+    values[lane] = (Reg){emit_text(e, "quad_of(x, %d)[%d]", lane / 4, lane % 4), .part = lane % 2, INGOT_FLOAT16};
+    if (l->halves) values[lane].word = emit_text(e, "x[%d]", lane / 2);
+  }
+  Size places = size_div(cache->node->count, size_mul(node->u.attention.batch, width));
+  emit_store(e, cache->node, row_lanes(e, cache, places, 8, l->k_width), values);
+  emit_close(e);
+}
+
+/* Whether the node can be had before the kernels of the run have ended. */
+static bool is_at_hand(const Node *node) {
+  bool all = !node->plan.stored;
+  for (int i = 0; all && i < node->input_count; i++) all = is_at_hand(node->input[i]->node);
+  return all || node_is_given(node);
+}
+
+static void generate_caches(Emitter *e, const Layout *l) {
+  const Node *node = e->group->anchor;
+  const Attention *a = &node->u.attention;
+  e->kernel->awaits = is_at_hand(node->input[1]->node) && is_at_hand(node->input[2]->node);
+  for (int which = 0; which < 2; which++) generate_appending(e, which, l);
+  emit_open(e, "bool is_used(int batch, int n)");
+  Lanes key = {1, {batch_times(e, index_variable(e, "n", a->n, false), a->n)}};
+  emit_line(e, "  return %s;", emit_input(e, node->input[INPUT_USED], &key)->text);
+  emit_close(e);
+  emit_open(e, "int new_place(int batch)");
+  Lanes entry = {1, {batch_times(e, (Index){0}, (Size){1})}};
+  emit_line(e, "  return %s;", emit_input(e, node->input[INPUT_PLACE], &entry)->text);
   emit_close(e);
 }
 
@@ -94,10 +151,11 @@ void generate_attention(Emitter *e) {
                [FORM_MATRIX] = {l.planes ? "planes" : "matrix", attention_matrix_glsl}};
   e->kernel->template = forms[l.form].template;
   e->kernel->flops = size_mul(size_mul(a->batch, a->m), size_mul(a->n, 2 * (a->d + a->v)));
-  e->kernel->name = arena_format(e->arena, "attention %s %sx%sx%sx%lld tile %lldx%d threads %d across %d parts %s",
-                                 forms[l.form].name, size_text(e->arena, a->batch), size_text(e->arena, a->m),
-                                 size_text(e->arena, a->n), (long long)a->d, (long long)l.tile_m, l.block, l.threads,
-                                 MAX(l.teams_n, l.sharers), size_text(e->arena, part_count(a)));
+  e->kernel->name =
+      arena_format(e->arena, "attention %s%s %sx%sx%sx%lld tile %lldx%d threads %d across %d parts %s",
+                   forms[l.form].name, a->appends ? " appending" : "", size_text(e->arena, a->batch),
+                   size_text(e->arena, a->m), size_text(e->arena, a->n), (long long)a->d, (long long)l.tile_m, l.block,
+                   l.threads, MAX(l.teams_n, l.sharers), size_text(e->arena, part_count(a)));
   if (l.form == FORM_MATRIX) emit_fragments(e, e->target->fragment, l.planes);
   emit_define(e, "HALF_SUMS", has_half_sums(e->target));
   emit_define(e, "VECTOR", loaded_vector(&l));
@@ -123,9 +181,10 @@ void generate_attention(Emitter *e) {
                      : l.form == FORM_FEW
                          ? size_add(size_ceil_div(a->n, l.block * l.threads / l.sharers), a->v)
                          : size_mul(size_add(size_ceil_div(a->n, l.block), l.rows), a->d + a->v + l.threads / 4));
-  generate_load(e, "load_q", node->input[0], a->m, l.k_width, &l);
-  generate_load(e, "load_k", node->input[1], a->n, l.k_width, &l);
-  generate_load(e, "load_v", node->input[2], a->n, l.v_width, &l);
+  emit_define(e, "APPENDS", a->appends != APPENDS_NOTHING);
+  emit_define(e, "COPIES", a->appends == APPENDS_TO_COPY);
+  for (int input = 0; input < 3; input++) generate_load(e, input, &l);
+  if (a->appends) generate_caches(e, &l);
   generate_score(e, a, node->input[3]);
   generate_store(e, node, l.form == FORM_MATRIX ? 8 : 4);
 }

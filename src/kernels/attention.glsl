@@ -14,7 +14,13 @@ struct Eight { vec4 low, high; };
 #define Loaded vec4
 #endif
 
-Loaded load_q(int batch, int m, int d); // zero beyond the width
+#if MATRIX
+#define Query Loaded
+#else
+#define Query vec4
+#endif
+
+Query load_q(int batch, int m, int d); // zero beyond the width
 Loaded load_k(int batch, int n, int d);
 Loaded load_v(int batch, int n, int d);
 float score(int batch, int m, int n, float product);

@@ -11,8 +11,8 @@ enum { LEAST_MATRIX_WORK = 1 << 15 };
 enum { MOST_CHOICES = 24, REGISTERS_PER_ROW = 10 };
 enum { UNSPLIT_KEYS = 512 };
 /* Of attention_few.glsl. A workgroup takes one query with the first pair of numbers, or several with the second. */
-enum { DECODING_QUERIES = 8, DECODING_SPAN = 32, DECODING_ROWS = 4 };
-enum { LONE_TEAMS = 32, LONE_BLOCK = 4, SPLIT_THREADS = 256, SPLIT_BLOCK = 2 };
+enum { DECODING_QUERIES = 8, APPENDING_QUERIES = 128, DECODING_SPAN = 8, DECODING_ROWS = 4 };
+enum { LONE_TEAMS = 32, LONE_BLOCK = 4, SPLIT_THREADS = 256, SPLIT_BLOCK = 4 };
 enum { FEW_QUERIES = 4, MAX_HELD = 352 /* values for each query in a team's registers */ };
 
 /* Of attention_shuffled.glsl. It needs this many queries for each compute unit. */
@@ -43,10 +43,21 @@ static int64_t query_tiles(const Attention *a, int64_t height) {
   return ceil_div(size_class(size_mul(a->batch, a->m), 2, size_factor(a->batch) * height, 1 << 17) * 3 / 4, height);
 }
 
-static bool is_decoding(const Attention *a, const Target *target) {
-  return !a->m.terms && a->m.constant <= DECODING_QUERIES && !target->scalar &&
-         target->device->features & INGOT_FEATURE_SHUFFLES;
+static bool has_few_queries(const Attention *a, const Target *target, int most) {
+  return !a->m.terms && a->m.constant <= most && !target->scalar && target->device->features & INGOT_FEATURE_SHUFFLES;
 }
+
+static bool is_decoding(const Attention *a, const Target *target) {
+  return a->appends || has_few_queries(a, target, DECODING_QUERIES);
+}
+
+static bool append_in_attention(Schedule *s, Node *node, const void *context) {
+  const Attention *a = &node->u.attention;
+  return node->kind == NODE_ATTENTION && !a->appends && !is_split(a) &&
+         has_few_queries(a, context, APPENDING_QUERIES) && graph_append_in_attention(s->g, node);
+}
+
+void kernel_append_in_attention(Schedule *s, const Target *target) { graph_rewrite(s, append_in_attention, target); }
 
 static bool split_attention(Schedule *s, Node *node, const void *context) {
   const Target *target = context;
@@ -245,38 +256,41 @@ static void list_plain(const Emitter *e, const Attention *a, Choices *choices) {
   }
 }
 
-static void list_few(const Emitter *e, const Attention *a, Choices *choices) {
+static void list_few(const Emitter *e, const Attention *a, int size, Choices *choices) {
   const ingot_device_info *device = e->target->device;
-  int size = (int)e->target->subgroup_size;
   Layout l = {FORM_FEW, .subgroup_size = (uint32_t)size, .sharers = 1};
   while (l.sharers < size && 8 * l.sharers < MAX(a->d, a->v)) l.sharers *= 2;
   l.k_width = l.v_width = round_up(MAX(a->d, a->v), 8 * (int64_t)l.sharers);
   l.halves = true;
-  for (int i = 0; i < 3; i++) l.halves &= e->group->anchor->input[i]->node->plan.format == INGOT_FLOAT16;
+  for (int i = 1; i < 3; i++) l.halves &= e->group->anchor->input[i]->node->plan.format == INGOT_FLOAT16;
+  l.halves &= !a->appends || e->group->anchor->input[INPUT_K_CACHE]->type == INGOT_FLOAT16;
   int cells = (int)l.k_width / 8 / l.sharers;
   /* Queries share their keys' loads only where there are workgroups enough for all units. */
   bool lone = !is_split(a) && query_tiles(a, 1) <= 2 * (int64_t)device->compute_units && e->target->pick % 2 == 0;
-  l.rows = (int)MIN(lone ? 1 : MAX(DECODING_ROWS / cells, 1), a->m.constant);
-  l.block = MAX((lone ? LONE_BLOCK : SPLIT_BLOCK) / cells >> !l.halves, 1);
-  l.threads = MIN(lone ? MAX(MIN(LONE_TEAMS * l.sharers, 2 * SPLIT_THREADS), size) : SPLIT_THREADS,
-                  kernel_most_threads(device)) /
+  l.rows = l.block = 1;
+  while (!lone && l.rows < MIN(MIN(DECODING_ROWS / cells, a->m.constant), l.sharers)) l.rows *= 2;
+  while (2 * l.block * cells << !l.halves <= (lone ? LONE_BLOCK : SPLIT_BLOCK)) l.block *= 2;
+  int most = lone && query_tiles(a, 1) <= device->compute_units ? 2 * SPLIT_THREADS : SPLIT_THREADS;
+  l.threads = MIN(lone ? MAX(MIN(LONE_TEAMS * l.sharers, most), size) : SPLIT_THREADS, kernel_most_threads(device)) /
               size * size;
   while (l.threads % (2 * size) == 0 &&
-         (l.threads / size * l.rows * (l.k_width + 4) * 4 + WATCH_SHARED_BYTES > device->max_shared_bytes ||
+         (((l.threads / size + 1) * l.rows + 2) * (l.k_width + 4) * 4 + WATCH_SHARED_BYTES > device->max_shared_bytes ||
           (!is_open(e, a->n) && l.threads / 2 / l.sharers * l.block >= a->n.constant)))
     l.threads /= 2;
-  for (; l.rows; l.rows /= 2, l.block = MAX(l.block / 2, 1)) {
+  for (bool last = false; !last; l.rows = MAX(l.rows / 2, 1), l.block = MAX(l.block / 2, 1)) {
+    last = l.rows == 1 && l.block == 1;
     l.tile_m = l.rows;
-    if (l.rows == 1 ||
-        8 * cells * (2 * l.rows + (l.block << !l.halves)) <= kernel_registers(device, l.subgroup_size, l.threads))
+    if (last || 8 * cells * (l.rows + (l.block << !l.halves)) + l.rows * l.block <=
+                    kernel_registers(device, l.subgroup_size, l.threads))
       choices->at[choices->count++] = l;
   }
+  if (kernel_gains_by_narrowing(device, l.subgroup_size)) list_few(e, a, size / 2, choices);
 }
 
 Layout choose_layout(Emitter *e, const Attention *a) {
   Choices choices = {0};
   if (is_decoding(a, e->target)) {
-    list_few(e, a, &choices);
+    list_few(e, a, (int)e->target->subgroup_size, &choices);
   } else {
     list_matrix(e, a, &choices);
     if (!choices.count) list_shuffled(e, a, &choices);

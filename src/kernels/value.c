@@ -391,7 +391,8 @@ Reg *emit_anchored(Emitter *e, const Lanes *lanes, const char *name) {
 
 void emit_results(Emitter *e, const Lanes *lanes) {
   const NodeList *stores = &e->group->stores;
-  for (size_t i = 0; i < stores->count; i++) emit_store(e, stores->at[i], lanes, emit_value(e, stores->at[i], lanes));
+  for (size_t i = 0; i < stores->count; i++)
+    if (stores->at[i]->kind != NODE_CACHE) emit_store(e, stores->at[i], lanes, emit_value(e, stores->at[i], lanes));
 }
 
 void emit_epilogue(Emitter *e, const Lanes *lanes, const char *name) {

@@ -14,6 +14,7 @@ static const struct Pass {
     {"split long reductions", graph_split_reductions},
     {"specialise for vectors", graph_specialise_for_vectors},
     {"merge products", graph_merge_products},
+    {"append in attention", NULL, kernel_append_in_attention},
     {"split attention", NULL, kernel_split_attention},
     {"use dot products", NULL, kernel_use_dots},
     {"tile products", NULL, kernel_tile_products},

@@ -101,6 +101,23 @@ def test_a_profile_has_the_drivers_statistics(build, arguments, caches):
         assert row["registers"] > 0 and row["registers"] in row["statistics"].values() and row["spills"] is not None
 
 
+@pytest.mark.parametrize("target", [name for name in TARGETS if not SUITE.endswith("arm64")])
+def test_an_attention_that_writes_its_cache_fits(build, caches, target):
+    program = f"""
+import sys
+sys.path[:] = {sys.path}
+import ingot, seeded
+for past in 100, 1000:
+    model, inputs = seeded.decoder(1, past)
+    ingot.InferenceSession(model.SerializeToString()).run(None, inputs, on_device=True)
+"""
+    python = os.path.realpath(sys.executable)
+    outcome = vendors.compile_for(target, SUITE, build, caches / target, "-c", program, program=python)
+    assert outcome.status == 0, outcome.output
+    assert any(kernel.name.startswith("attention few appending") for kernel in outcome.kernels)
+    assert_kernels_fit(target, outcome)
+
+
 @pinned_only
 def test_pythons_profile_has_them_too(build, caches):
     program = f"""

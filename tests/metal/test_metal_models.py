@@ -6,7 +6,7 @@ import pytest
 
 import ingot
 import llama
-from graphs import Graph
+from graphs import Graph, check_on_device, decoder
 
 pytestmark = pytest.mark.metal
 
@@ -72,6 +72,13 @@ def test_generation(tmp_path):
         generator = ingot.Generator(tmp_path, device=device)
         answers.append([*generator.tokens([1, 2, 3], max_tokens=2, temperature=0.5, top_k=3, top_p=0.9, seed=0)])
     assert answers[0] == answers[1]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_an_attention_that_writes_its_cache(dtype):
+    g = Graph(dtype=dtype)
+    model = g.model(*decoder(g, 1, 4, 2, 9, 16))
+    assert "appending" in check_on_device(model, g.feed, "metal")[-1]
 
 
 def test_maps_of_narrow_and_wide_types():

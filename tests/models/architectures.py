@@ -95,6 +95,34 @@ class CachedDecoder(nn.Module):
         return logits[0, -1], *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
 
 
+class CachedTranslator(nn.Module):
+    """The decoder of a small Whisper or T5. Each layer's pasts are its own keys and values, and then the encoder's."""
+
+    LAYERS = 2
+
+    def __init__(self, family):
+        super().__init__()
+        if family == "t5":
+            config = transformers.T5Config(d_model=64, d_kv=32, d_ff=96, num_layers=self.LAYERS, num_heads=2)
+            self.inner = transformers.T5Model(config).decoder
+        else:
+            sizes = {"encoder_layers": 1, "encoder_attention_heads": 2, "decoder_attention_heads": 2}
+            self.inner = transformers.WhisperModel(
+                transformers.WhisperConfig(d_model=64, decoder_layers=self.LAYERS, **sizes)
+            ).decoder
+
+    cache_shape = staticmethod(CachedDecoder.cache_shape)
+
+    def forward(self, tokens, *pasts):
+        own, cross = transformers.DynamicCache(), transformers.DynamicCache()
+        for layer in range(self.LAYERS):
+            own.update(*pasts[4 * layer : 4 * layer + 2], layer)
+            cross.update(*pasts[4 * layer + 2 : 4 * layer + 4], layer)
+        encoded, cache = pasts[2].transpose(1, 2).flatten(2), transformers.EncoderDecoderCache(own, cross)
+        y = self.inner(tokens[None], encoder_hidden_states=encoded, past_key_values=cache).last_hidden_state
+        return y, *(tensor for layer in own.layers for tensor in (layer.keys, layer.values))
+
+
 def detector():
     """Faster R-CNN, which has TopK, NonZero, RoiAlign and two rounds of NMS."""
     module = torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ingot
+from graphs import assert_agree
 from pair import PRECISIONS, Pair, photographs, sentences
 
 pytestmark = pytest.mark.models
@@ -28,6 +29,20 @@ def test_real_values_fit_the_range_of_the_matrix_units(name):
         pytest.skip("the device keeps fp32 off its matrix units")
     rows = pair.ours.profile(sentences(3, 50) if name == "minilm" else photographs(3))
     assert any(" planes " in row.kernel for row in rows)
+
+
+@pytest.mark.parametrize("name", ["llama", "llama_dynamo", "whisper_with_past", "t5_with_past"])
+def test_an_exported_decoder_leaves_its_cache_to_attention(name, monkeypatch):
+    monkeypatch.setenv("INGOT_SCHEDULE", "2")
+    pair, random = Pair(name), np.random.default_rng(0)
+    for past in 200, 201, 202:
+        feed = {port.name: random.standard_normal((1, 2, past, 32), np.float32) for port in pair.ours.get_inputs()}
+        feed["tokens"] = np.array([past])
+        tensors = {key: ingot.Tensor(x, pair.device) for key, x in feed.items()}
+        assert_agree([x.numpy() for x in pair.ours.run(None, tensors, on_device=True)], pair.theirs.run(None, feed))
+        assert (pair.ours.statistics().plan_seconds == 0) == (past > 200)
+    rows = pair.ours.profile(tensors, on_device=True)
+    assert sum(row.kernel.startswith("attention few appending 2x") for row in rows) == 2
 
 
 def noise(height, width):

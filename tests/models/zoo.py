@@ -4,6 +4,7 @@ With HF_HUB_OFFLINE=1, a real file that is not in that folder gives way to the s
 and a warning says so. A test whose model cannot be built that way is skipped.
 """
 
+import functools
 import importlib.util
 import os
 import shutil
@@ -18,7 +19,7 @@ import transformers
 
 import gpt2
 import resnet
-from architectures import CachedDecoder, Esrgan, UNet, detector
+from architectures import CachedDecoder, CachedTranslator, Esrgan, UNet, detector
 from models import CASES, Call
 
 FOLDER = Path(os.environ.get("INGOT_MODELS", Path(__file__).parents[2] / "build" / "models"))
@@ -105,12 +106,12 @@ def seeded_gpt2(path):
     onnx.save(gpt2.assemble(module.config.to_dict(), weights), path)
 
 
-def cached_decoder(dynamo):
+def cached_decoder(make, each, dynamo):
     def write(path):
-        module = CachedDecoder()
-        pasts = {f"past_{i}": torch.randn(module.cache_shape(3)) for i in range(2 * module.LAYERS)}
-        axes = {"tokens": {0: "length"}} | {name: {2: "past"} for name in pasts}
-        export(path, module, {"tokens": torch.arange(4)} | pasts, axes, dynamo)
+        module = make()
+        pasts = {f"past_{i}": torch.randn(module.cache_shape(3)) for i in range(each * module.LAYERS)}
+        axes = {name: {2: "past" if i % each < 2 else "encoded"} for i, name in enumerate(pasts)}
+        export(path, module, {"tokens": torch.arange(4)} | pasts, {"tokens": {0: "length"}} | axes, dynamo)
 
     return write
 
@@ -135,6 +136,8 @@ REAL = {
     "ocr_recognizer": (from_package("rapidocr", "models/PP-OCRv6_rec_small.onnx"), None),
 }
 SEEDED = {"detector": image_model(detector, (1, 3, 192, 256), {}, dynamo=False)}
+for family in "whisper", "t5":
+    SEEDED[f"{family}_with_past"] = cached_decoder(functools.partial(CachedTranslator, family), 4, dynamo=False)
 for suffix, dynamo in ("", False), ("_dynamo", True):
     SEEDED |= {
         f"mobilenet_v2{suffix}": benchmarked("mobilenet_v2", IMAGE_AXES, dynamo),
@@ -142,7 +145,7 @@ for suffix, dynamo in ("", False), ("_dynamo", True):
         f"bert_base{suffix}": text_encoder("bert_base", dynamo),
         f"unet{suffix}": image_model(UNet, (2, 3, 64, 80), IMAGE_AXES, dynamo),
         f"esrgan{suffix}": image_model(Esrgan, (2, 3, 16, 24), IMAGE_AXES, dynamo),
-        f"llama{suffix}": cached_decoder(dynamo),
+        f"llama{suffix}": cached_decoder(CachedDecoder, 2, dynamo),
     }
 
 
