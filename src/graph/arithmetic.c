@@ -39,6 +39,14 @@ static bool simplify(Schedule *s, Node *node, const void *context) {
 
 void graph_simplify_arithmetic(Schedule *s) { graph_rewrite(s, simplify, NULL); }
 
+Value graph_row_product(Graph *g, Value rows, Value weights) {
+  const Shape *domain = SHAPE(rows->shape.dim[0], weights->shape.dim[0], weights->shape.dim[1]);
+  Value inputs[] = {graph_expand(g, rows, domain), graph_expand(g, weights, domain)};
+  Node sum = {NODE_REDUCE, OP_ADD, INGOT_FLOAT32, *domain, tensor_span(inputs[0], 0, 2), 2, inputs};
+  sum.u.reduction.axes = 1u << 2;
+  return tensor_over(g, graph_add(g, &sum), SHAPE(domain->dim[0], domain->dim[1]), NULL);
+}
+
 static bool sum_by_rows(Schedule *s, Node *node, const void *context) {
   (void)context;
   Graph *g = s->g;
@@ -50,16 +58,11 @@ static bool sum_by_rows(Schedule *s, Node *node, const void *context) {
   bool is_matvec = wide == INGOT_FLOAT32 && !p->quantised && !g->state->scalar && !p->n.terms && !p->k.terms &&
                    p->k.constant % PRODUCT_LANES == 0;
   if (!size_is(p->m, 1) && (!is_matvec || size_less(MATVEC_ROWS, p->m))) return false;
-  const Shape *domain = SHAPE(p->m, p->n, p->k);
   Value weights = graph_cast(g, graph_move_axis(g, b, -1, -2), wide);
-  Value rows = graph_reshape(g, a, SHAPE(p->m, 1, p->k)), sums;
-  if (is_matvec) {
-    Value inputs[] = {graph_expand(g, rows, domain), graph_expand(g, weights, domain)};
-    Node sum = {NODE_REDUCE, OP_ADD, wide, *domain, node->count, 2, inputs, .u.reduction.axes = 1u << 2};
-    sums = tensor_over(g, graph_add(g, &sum), SHAPE(p->m, p->n), NULL);
-  } else {
-    sums = graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, graph_cast(g, rows, wide)), 1u << 2);
-  }
+  Value rows = graph_reshape(g, a, SHAPE(p->m, 1, p->k));
+  Value sums =
+      is_matvec ? graph_row_product(g, rows, weights)
+                : graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, graph_cast(g, rows, wide)), 1u << 2);
   if (sums->node->kind == NODE_REDUCE) sums->node->u.reduction.is_product = true;
   sums->node->is_activation |= node_is_row_product(sums->node) && node->is_activation;
   graph_forward(g, node, graph_cast(g, sums, node->type));

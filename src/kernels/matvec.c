@@ -5,9 +5,10 @@
 #include <string.h>
 
 enum { MAX_FACTORS = 6, MAX_NODES = 128, MOST_LANES = 32, WORD_FIELDS = 8 };
-/* Measured on Hopper. A thread has LOADS of weights in flight, and holds activations in up to HELD_REGISTERS. */
-enum { THREADS = 512, LOADS = 4, HELD_REGISTERS = 64, OTHER_REGISTERS = 48 };
-enum { MATRIX_LOADS = 4, MATRIX_THREADS = 256, WIDE_THREADS = 512, MATRIX_TOKENS = 2 };
+/* Measured on Hopper. A thread has LOADS of weights in flight, or all if those are no more than LONE_LOADS. It holds
+ * activations in up to HELD_REGISTERS. */
+enum { THREADS = 512, LOADS = 4, LONE_LOADS = 6, HELD_REGISTERS = 64, OTHER_REGISTERS = 48 };
+enum { BAND = 8, MOST_ITEMS = 8, ITEMS_AHEAD = 2, MATRIX_TOKENS = 2 };
 
 typedef struct Layout {
   Size tokens;
@@ -16,29 +17,43 @@ typedef struct Layout {
   int lanes, tile, block, sharers, teams, steps;
   uint32_t subgroup_size;
   ingot_matrix_shape fragment; /* all zeros without matrix units */
-  int threads, spacing;        /* the second between the rows of a thread's block */
+  int threads, items;          /* the second as matvec_matrix.glsl has them */
   bool staged;                 /* the activations pass through shared memory */
   bool pairs;                  /* 4-bit weights may be multiplied in packed fp16 */
 } Layout;
 
+static Value activations_of(const Emitter *e, size_t sum) {
+  return tensor_drop(e->g, e->group->reductions.at[sum]->input[0], 1, 2);
+}
+static Value weights_of(const Emitter *e, size_t sum) {
+  return tensor_drop(e->g, e->group->reductions.at[sum]->input[1], 0, 1);
+}
+
+/* One wave of workgroups if they can hold the sums of so many rows, since each reads all the activations. */
 static bool fit_matrix(const Emitter *e, Layout *l, int sums) {
   const ingot_device_info *device = e->target->device;
   ingot_matrix_shape f = e->target->narrow_fragment;
-  bool halves = l->pairs && !l->staged && !e->target->plain_products;
-  for (int i = 0; i < sums; i++) halves &= e->group->reductions.at[i]->input[0]->type == INGOT_FLOAT16;
-  if (!f.m || !halves || sums > 2 || e->target->setback || (!l->tokens.terms && l->tokens.constant < MATRIX_TOKENS))
+  Value x = activations_of(e, 0);
+  if (!f.m || !l->pairs || l->staged || x->type != INGOT_FLOAT16 || e->target->setback || sums > 2 ||
+      !tensor_same(x, activations_of(e, (size_t)sums - 1)) || (!l->tokens.terms && l->tokens.constant < MATRIX_TOKENS))
     return false;
-  int size = (int)e->target->subgroup_size, places = size / (int)f.n;
+  int size = (int)e->target->subgroup_size, places = size / BAND, item_rows = 2 * BAND / sums;
+  int64_t items = ceil_div(l->outputs, item_rows), room = device->max_shared_bytes - WATCH_SHARED_BYTES;
   l->fragment = f;
-  l->tile = l->spacing = (int)f.n;
-  l->block = MATRIX_LOADS / sums;
-  l->rows = (int64_t)l->block * f.n;
+  l->tile = (int)f.n;
   l->teams = 1;
-  int threads = l->outputs / l->rows > device->compute_units ? MATRIX_THREADS : WIDE_THREADS;
-  int room = (int)(device->max_shared_bytes - WATCH_SHARED_BYTES) / (MATRIX_LOADS * (int)(f.m * f.n * sizeof(float)));
-  l->steps = (int)ceil_div(l->vectors, (int64_t)places * MIN(MIN(threads, kernel_most_threads(device)) / size, room));
-  l->sharers = (int)round_up(ceil_div(l->vectors, l->steps), places);
-  l->threads = l->sharers / places * size;
+  for (int groups = 1;; groups *= 2) {
+    l->items = (int)MIN(ceil_div(items, (int64_t)groups * device->compute_units), MOST_ITEMS);
+    /* With so few sums a thread needs half the registers, and has too few loads in flight. */
+    int threads = l->items <= ITEMS_AHEAD ? 2 * THREADS : THREADS;
+    int parts = MAX(MIN(threads / groups, kernel_most_threads(device)) / size, 1);
+    l->steps = (int)ceil_div(l->vectors, (int64_t)places * parts);
+    l->sharers = (int)round_up(ceil_div(l->vectors, l->steps), places);
+    l->threads = l->sharers / places * size;
+    if ((int64_t)l->sharers / places * l->tile * (2 * BAND * l->items + 4) * (int)sizeof(float) <= room) break;
+  }
+  l->rows = (int64_t)l->items * item_rows;
+  l->block = l->items;
   return true;
 }
 
@@ -54,7 +69,6 @@ static Layout choose_layout(const Emitter *e) {
   l.vectors = l.length / l.lanes;
   for (size_t i = 0; i < e->survey->computed.count; i++) l.staged |= e->survey->computed.at[i]->plan.prologue;
   if (fit_matrix(e, &l, sums)) return l;
-  l.spacing = 1;
   l.tile = MAX((HELD_REGISTERS >> kernel_is_cramped(e->target)) / (MOST_LANES >> l.pairs), 1);
   if (!l.tokens.terms) l.tile = (int)ceil_div(l.tokens.constant, ceil_div(l.tokens.constant, l.tile));
   for (int i = 0; i < e->target->setback; i++) *(l.tile > 1 ? &l.tile : &l.lanes) /= 2;
@@ -75,6 +89,10 @@ static Layout choose_layout(const Emitter *e) {
 
   /* One wave of workgroups, so that each thread converts its activations once. */
   int threads = l.threads = l.teams * l.sharers;
+  int64_t share = ceil_div(l.outputs, units * MAX(resident / threads, 1) * l.teams);
+  if (l.tile == 1 && share > l.block && share * sums <= LONE_LOADS && share * sums * threads / unit <= room)
+    l.block = (int)share;
+  totals = sums * l.tile * l.block;
   int64_t blocks = ceil_div(l.outputs, (int64_t)l.teams * l.block);
   int64_t trips = ceil_div(blocks, units * MAX(resident / threads, 1));
   l.rows = MAX(MIN(trips, room / (totals * threads / unit)), 1) * l.block;
@@ -185,13 +203,6 @@ static const char *sum_of_terms(Emitter *e, const Weights *w, const Activations 
   return times(e, w->shared, emit_text(e, "(%s)", total));
 }
 
-static Value activations_of(Emitter *e, size_t sum) {
-  return tensor_drop(e->g, e->group->reductions.at[sum]->input[0], 1, 2);
-}
-static Value weights_of(Emitter *e, size_t sum) {
-  return tensor_drop(e->g, e->group->reductions.at[sum]->input[1], 0, 1);
-}
-
 static Lanes *consecutive(Emitter *e, Index start, int count) {
   Lanes *lanes = NEW(e->arena, Lanes, 1);
   lanes->count = count;
@@ -205,9 +216,9 @@ static Index column_start(Emitter *e, const Layout *l) {
 
 /* A thread's vector of row i of the block that starts at `row`. Rows beyond the last repeat earlier ones. */
 static Lanes *weight_lanes(Emitter *e, const Layout *l, int i) {
-  bool whole = l->spacing == 1 && l->outputs % l->block == 0;
+  bool whole = !l->fragment.m && l->outputs % l->block == 0;
   const char *row = whole ? emit_let(e, "int", "min(first_row() + row, %d)", (int)l->outputs - l->block)
-                          : emit_let(e, "int", "min(first_row() + row + %d, %d)", i * l->spacing, (int)l->outputs - 1);
+                          : emit_let(e, "int", "min(first_row() + row + %d, %d)", i, (int)l->outputs - 1);
   Index at = index_plus(index_variable(e, row, whole ? l->outputs - l->block + 1 : l->outputs, true), whole ? i : 0);
   return consecutive(e, index_add(e, column_start(e, l), at, l->length), l->lanes);
 }
@@ -215,7 +226,7 @@ static Lanes *weight_lanes(Emitter *e, const Layout *l, int i) {
 static Index token_start(Emitter *e, const Layout *l, int token) {
   if (size_is(l->tokens, 1)) return (Index){0};
   const char *row =
-      emit_let(e, "int", "min(first_token() + %s, M - 1)", l->fragment.m ? "own_column" : emit_text(e, "%d", token));
+      emit_let(e, "int", "min(first_token() + %s, M - 1)", l->fragment.m ? "own_row()" : emit_text(e, "%d", token));
   return index_add(e, (Index){0}, index_variable(e, row, l->tokens, true), l->length);
 }
 
@@ -295,39 +306,47 @@ static const Reg *load_activations(Emitter *e, const Layout *l, Value x, int tok
   return values;
 }
 
-/* Takes in hand the weights that were fetched, and fetches the next if there are `more`. */
-static void next_block(Emitter *e, const Layout *l, int loads, const char *more, const char *next) {
-  for (int i = 0; i < loads; i++) emit_line(e, "  early%d[0] = early%d[1];", i, i);
-  emit_line(e, "  if (%s) fetch(%s);\n  const int item = 0;", more, next);
-  load_block(e, l, (Early){EARLY_USE});
-}
-
 static const char *weight_pair(Emitter *e, const Weights *w, int pair) {
   const char *scale = w->shared ? w->shared : "1.0", *const *lanes = w->lanes + pair_start(pair);
   if (w->nibbles) return emit_text(e, "%s * float16_t(%s)", nibble_pair(e, w->nibbles, pair), scale);
   return emit_text(e, "f16vec2(%s, %s)", times(e, lanes[0], scale), times(e, lanes[WORD_FIELDS / 2], scale));
 }
 
-static void emit_fragments_step(Emitter *e, const Layout *l, int loads) {
-  /* Asked for first, the activations do not wait behind the next weights. */
-  load_activations(e, l, activations_of(e, 0), 0);
-  emit_line(e, "  const int row = 0;");
-  next_block(e, l, loads, emit_text(e, "step + 1 < %d", l->steps),
-             emit_text(e, "0, min(column + SHARERS, %d)", (int)l->vectors - 1));
-  const Reg *taken = NULL;
-  for (size_t sum = 0; sum < e->group->reductions.count; sum++) {
-    const Reg *x = load_activations(e, l, activations_of(e, sum), 0);
-    for (int pair = 0; x != taken && pair < l->lanes / 2; pair++)
-      emit_line(e, "  pairs[%d] = inside ? f16vec2(%s, %s) : f16vec2(0.0);", pair, x[pair_start(pair)].text,
-                x[pair_start(pair) + WORD_FIELDS / 2].text);
-    if (x != taken) emit_line(e, "  take_activations();");
-    taken = x;
-    for (int i = 0; i < l->block; i++) {
-      Weights w = load_weights(e, weights_of(e, sum), weight_lanes(e, l, i));
-      for (int pair = 0; pair < l->lanes / 2; pair++) emit_line(e, "  pairs[%d] = %s;", pair, weight_pair(e, &w, pair));
-      emit_line(e, "  take_weights(%d);", (int)sum * l->block + i);
-    }
+/* The weights and the lanes of one of the two bands of an item. */
+static Value band_weights(Emitter *e, int band) { return weights_of(e, (size_t)band % e->group->reductions.count); }
+static Lanes *band_lanes(Emitter *e, const Layout *l, int band) {
+  return weight_lanes(e, l, e->group->reductions.count == 1 ? band * BAND : 0);
+}
+
+static void open_bands(Emitter *e, const Layout *l, const char *name, Early early) {
+  emit_open(e, "void %s(int item, int column)", name);
+  emit_line(e, "  int row = item * %d;", (int)l->rows / l->items);
+  e->early = early;
+  for (int band = 0; band < 2; band++) preload(e, band_weights(e, band), band_lanes(e, l, band));
+}
+
+static const char *half_of(Emitter *e, const Reg *x) {
+  return x->word && x->format == INGOT_FLOAT16 ? emit_text(e, "unpackFloat2x16(%s)[%d]", x->word, x->part) : x->text;
+}
+
+/* The functions of matvec_matrix.glsl. */
+static void emit_for_matrix(Emitter *e, const Layout *l) {
+  open_bands(e, l, "fetch", (Early){EARLY_FETCH});
+  emit_close(e);
+  open_bands(e, l, "take_weights", (Early){EARLY_USE});
+  e->early = (Early){0};
+  for (int band = 0; band < 2; band++) {
+    Weights w = load_weights(e, band_weights(e, band), band_lanes(e, l, band));
+    for (int pair = 0; pair < l->lanes / 2; pair++)
+      emit_line(e, "  pairs[%d][%d] = %s;", band, pair, weight_pair(e, &w, pair));
   }
+  emit_close(e);
+  emit_open(e, "void take_activations(int column, bool inside)");
+  const Reg *x = load_activations(e, l, activations_of(e, 0), 0);
+  for (int pair = 0; pair < l->lanes / 2; pair++)
+    emit_line(e, "  pairs[0][%d] = inside ? f16vec2(%s, %s) : f16vec2(0.0);", pair, half_of(e, &x[pair_start(pair)]),
+              half_of(e, &x[pair_start(pair) + WORD_FIELDS / 2]));
+  emit_close(e);
 }
 
 static void emit_rows(Emitter *e, const Layout *l, int loads) {
@@ -337,7 +356,9 @@ static void emit_rows(Emitter *e, const Layout *l, int loads) {
   for (int i = 0; i < sums * l->tile; i++)
     held[i] = hold(e, l, load_activations(e, l, activations_of(e, (size_t)(i / l->tile)), i % l->tile));
   emit_open(e, "  LOOP for (int row = 0; row < ROWS; row += BLOCK)");
-  next_block(e, l, loads, "row + BLOCK < ROWS", "row + BLOCK, column");
+  for (int i = 0; i < loads; i++) emit_line(e, "  early%d[0] = early%d[1];", i, i);
+  emit_line(e, "  if (row + BLOCK < ROWS) fetch(row + BLOCK, column);\n  const int item = 0;");
+  load_block(e, l, (Early){EARLY_USE});
   for (int sum = 0; sum < sums; sum++)
     for (int row = 0; row < l->block; row++) {
       Weights w = load_weights(e, weights_of(e, (size_t)sum), weight_lanes(e, l, row));
@@ -349,8 +370,36 @@ static void emit_rows(Emitter *e, const Layout *l, int loads) {
   emit_close(e);
 }
 
+/* Those of matvec_plain.glsl. */
+static void emit_for_plain(Emitter *e, const Layout *l) {
+  const NodeList *sums = &e->group->reductions;
+  emit_open(e, "void fetch(int row, int column)");
+  emit_line(e, "  const int item = 1;");
+  int loads = load_block(e, l, (Early){EARLY_FETCH});
+  emit_close(e);
+
+  emit_open(e, "void work()");
+  emit_line(e, "  if (spare_group()) return;");
+  emit_line(e, "  int column = min(sharer(), %d);\n  fetch(0, column);", (int)l->vectors - 1);
+  emit_line(e, "  if (AWAITS != 0 && !await()) return;");
+  /* Or these loads would wait for the barriers of the norms. */
+  for (size_t sum = 0; l->staged && l->steps == 1 && sum < sums->count; sum++)
+    for (int pass = 0; pass < pass_count(l, l->length); pass++)
+      preload(e, activations_of(e, sum), staged_lanes(e, l, 0, pass));
+  emit_norms(e, l);
+  emit_open(e, "  LOOP for (int step = 0; step < %d; step++)", l->steps);
+  emit_line(e, "  bool inside = %d == 0 || step * SHARERS + sharer() < %d;", (int)(l->vectors % l->sharers),
+            (int)l->vectors);
+  if (l->steps > 1) emit_line(e, "  column = min(step * SHARERS + sharer(), %d);", (int)l->vectors - 1);
+  emit_rows(e, l, loads);
+  emit_close(e);
+  emit_line(e, "  store_outputs();");
+  emit_close(e);
+}
+
 static void emit_outputs(Emitter *e, const Layout *l) {
   const NodeList *sums = &e->group->reductions;
+  emit_open(e, "void store_outputs()");
   emit_line(e, "  barrier();");
   emit_open(e, "  LOOP for (int item = own_index(); item < TOKENS * GROUP_ROWS; item += THREADS)");
   emit_line(e, "  int tile_row = TOKENS == 1 ? 0 : quotient(item, GROUP_ROWS), row = item - tile_row * GROUP_ROWS;");
@@ -365,6 +414,7 @@ static void emit_outputs(Emitter *e, const Layout *l) {
   Index at =
       index_add(e, index_variable(e, "n", l->outputs, true), index_variable(e, "m", l->tokens, true), l->outputs);
   emit_results(e, consecutive(e, at, 1));
+  emit_close(e);
   emit_close(e);
 }
 
@@ -404,31 +454,13 @@ void generate_matvec(Emitter *e) {
   emit_define(e, "GROUP_ROWS", l.teams * l.rows);
   emit_define(e, "ROWS", l.rows);
   emit_define(e, "BLOCK", l.block);
+  emit_define(e, "STEPS", l.steps);
+  emit_define(e, "VECTORS", l.vectors);
+  emit_define(e, "ITEMS", l.fragment.m ? l.items : 2);
+  emit_define(e, "AHEAD", MIN(l.items, ITEMS_AHEAD));
   emit_grid(e, size_mul(tiles, ceil_div(l.outputs, l.teams * l.rows)), l.threads);
   emit_loop_steps(e, (Size){l.steps * (l.rows / l.block + 1) + l.rows * l.tile});
 
-  emit_open(e, "void fetch(int row, int column)");
-  emit_line(e, "  const int item = 1;");
-  int loads = load_block(e, &l, (Early){EARLY_FETCH});
-  emit_close(e);
-
-  emit_open(e, "void work()");
-  emit_line(e, "  if (spare_group()) return;");
-  if (l.fragment.m) emit_line(e, "  start();");
-  emit_line(e, "  int column = min(sharer(), %d);\n  fetch(0, column);", (int)l.vectors - 1);
-  emit_line(e, "  if (AWAITS != 0 && !await()) return;");
-  /* Or these loads would wait for the barriers of the norms. */
-  for (size_t sum = 0; l.staged && l.steps == 1 && sum < sums->count; sum++)
-    for (int pass = 0; pass < pass_count(&l, l.length); pass++)
-      preload(e, activations_of(e, sum), staged_lanes(e, &l, 0, pass));
-  emit_norms(e, &l);
-  emit_open(e, "  LOOP for (int step = 0; step < %d; step++)", l.steps);
-  emit_line(e, "  bool inside = %d == 0 || step * SHARERS + sharer() < %d;", (int)(l.vectors % l.sharers),
-            (int)l.vectors);
-  if (l.steps > 1) emit_line(e, "  column = min(step * SHARERS + sharer(), %d);", (int)l.vectors - 1);
-  (l.fragment.m ? emit_fragments_step : emit_rows)(e, &l, loads);
-  emit_close(e);
-  if (l.fragment.m) emit_line(e, "  share_sums();");
+  (l.fragment.m ? emit_for_matrix : emit_for_plain)(e, &l);
   emit_outputs(e, &l);
-  emit_close(e);
 }

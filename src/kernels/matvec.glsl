@@ -1,6 +1,6 @@
 // What the templates for few rows of activations times SUMS matrices of quantised weights share. A workgroup takes
 // TOKENS rows of activations, and GROUP_ROWS rows of each matrix.
-const int ITEMS = 2; // of early loads: those in hand, and the next
+void store_outputs();
 
 #if SUBGROUP > 1
 int own_index() { return int(gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID); }

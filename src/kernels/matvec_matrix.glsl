@@ -1,77 +1,85 @@
-// Several rows on matrix units, with the weights going from the file's layout straight into fragments.
+// Several rows on matrix units, with the weights going from the file's layout straight into left operands.
 //
-// This takes for granted that a lane's part of a right operand lies in one column, and that every column is
-// dealt out to its lanes alike. The order of a sum's terms is free, so a lane takes one vector of one row of weights, whatever places
-// along k its elements have. It puts the same vector of a row of activations in the same places, and shared memory turns
-// that fragment into a left operand. Subgroups take turns along k, and their sums meet at the end.
-const int PARTS = THREADS / SUBGROUP, PLACES = SUBGROUP / FN, HELD_PAIRS = FK / PLACES / 2, DEPTH = LANES / 2 / HELD_PAIRS;
-const int SUM_CELLS = FM * FN / 4, PART_CELLS = SUMS * BLOCK * SUM_CELLS;
+// This takes for granted that PLACES neighbouring lanes share one row in each band of eight, and a column of a right
+// operand alike; plan/probe.c checks it. The order of a sum's terms is free, so a lane takes one vector of a row, whatever
+// places along k its elements have. An item is two bands of weights. Subgroups take turns along k, each with the sums of
+// all ITEMS in registers and the loads of the next AHEAD in flight, and their sums meet at the end.
+const int BAND = 8, BANDS = FM / BAND, PARTS = THREADS / SUBGROUP, PLACES = SUBGROUP / BAND;
+const int HELD_PAIRS = FK / PLACES / 2, DEPTH = LANES / 2 / HELD_PAIRS;
+const int PITCH = ITEMS * 2 * BAND / 4 + 1, PART_CELLS = TOKENS * PITCH;
 shared uvec4 cells[PARTS * PART_CELLS];
 
-#if SOFTWARE // In the tests' units a lane's part lies in one row, so all is transposed.
-#define Weights Left
-#define Activations Right
-#define MULTIPLY_ADD(x, w, sum) coopMatMulAdd(w, x, sum)
-const int WEIGHT_ORDER = BY_ROWS, TOKEN_ORDER = BY_COLUMNS;
-#else
-#define Weights Right
-#define Activations Left
-#define MULTIPLY_ADD coopMatMulAdd
-const int WEIGHT_ORDER = BY_COLUMNS, TOKEN_ORDER = BY_ROWS;
-#endif
+void fetch(int item, int column);
+void take_weights(int item, int column);
+void take_activations(int column, bool inside);
 
-int own_column, own_place;
-f16vec2 pairs[LANES / 2];
-Activations activations[DEPTH];
-Sum sums[SUMS * BLOCK];
+int turn;
+f16vec2 pairs[2][LANES / 2];
+Right activations[DEPTH];
+Sum sums[ITEMS][2 / BANDS];
 
 int own_cells() { return int(gl_SubgroupID) * PART_CELLS; }
-int sharer() { return int(gl_SubgroupID) * PLACES + own_place; }
-int first_row() { return group_start() + own_column; }
+int lane() { return int(gl_SubgroupInvocationID); }
+int own_row() { return SOFTWARE != 0 ? remainder(lane(), BAND) : quotient(lane(), PLACES); }
+int sharer() { return int(gl_SubgroupID) * PLACES + (SOFTWARE != 0 ? quotient(lane(), BAND) : remainder(lane(), PLACES)); }
+int first_row() { return group_start() + own_row(); }
+int column_at(int step) { return min(step * SHARERS + sharer(), VECTORS - 1); }
 
-void start() {
-  for (int cell = int(gl_SubgroupInvocationID); cell < FN * FK / 8; cell += SUBGROUP)
-    cells[own_cells() + cell] = uvec4(pack_halves(float(cell / (FK / 8)), float(cell / (FK / 8))));
-  subgroup_sync();
-  Weights columns;
-  coopMatLoad(columns, cells, own_cells(), FK / 8, WEIGHT_ORDER);
-  own_column = int(columns[0]), own_place = 0;
-  UNROLL for (uint lane = 0u; lane < SUBGROUP - 1; lane++) {
-    bool shares = subgroupShuffle(own_column, lane) == own_column;
-    if (shares && lane < gl_SubgroupInvocationID) own_place++;
-  }
-  UNROLL for (int i = 0; i < SUMS * BLOCK; i++) sums[i] = Sum(0.0);
-}
+#define FILL(fragment, bands, first_band, index)                                                                       \
+  UNROLL for (int e = 0; e < bands * 2 * HELD_PAIRS; e++)                                                              \
+    fragment[e] = pairs[first_band + e / 2 / HELD_PAIRS][index * HELD_PAIRS + e / 2 % HELD_PAIRS][e % 2];
 
-Weights fragment_of_pairs(int index) {
-  Weights fragment;
-  UNROLL for (int i = 0; i < 2 * HELD_PAIRS; i++) fragment[i] = pairs[index * HELD_PAIRS + i / 2][i % 2];
-  return fragment;
-}
-
-// Rows of a left operand beyond the tokens hold anything, and their sums are not read.
-void take_activations() {
-  subgroup_sync();
+void hold_activations() {
   UNROLL for (int i = 0; i < DEPTH; i++) {
-    Weights fragment = fragment_of_pairs(i);
-    coopMatStore(fragment, cells, own_cells() + i % 2 * FN * FK / 8, FK / 8, WEIGHT_ORDER);
+#if SOFTWARE // In the tests' units a lane has a row of a right operand too.
+    Left rows;
+    FILL(rows, 1, 0, i)
+    coopMatStore(rows, cells, own_cells(), FK / 8, BY_ROWS);
     subgroup_sync();
-    coopMatLoad(activations[i], cells, own_cells() + i % 2 * FN * FK / 8, FK / 8, TOKEN_ORDER);
+    coopMatLoad(activations[i], cells, own_cells(), FK / 8, BY_COLUMNS);
+    subgroup_sync();
+#else
+    Right columns;
+    FILL(columns, 1, 0, i)
+    activations[i] = columns;
+#endif
   }
 }
 
-void take_weights(int item) {
-  UNROLL for (int i = 0; i < DEPTH; i++) sums[item] = MULTIPLY_ADD(activations[i], fragment_of_pairs(i), sums[item]);
+void multiply(int item) {
+  take_weights(item, column_at(turn));
+  int next_turn = turn + (item + AHEAD) / ITEMS;
+  if (item + AHEAD < ITEMS || next_turn < STEPS) fetch((item + AHEAD) % ITEMS, column_at(next_turn));
+  UNROLL for (int i = 0; i < DEPTH; i++)
+    UNROLL for (int f = 0; f < 2 / BANDS; f++) {
+      Left weights;
+      FILL(weights, BANDS, f, i)
+      sums[item][f] = coopMatMulAdd(weights, activations[i], sums[item][f]);
+    }
 }
 
-void share_sums() {
-  subgroup_sync();
-  UNROLL for (int i = 0; i < SUMS * BLOCK; i++) coopMatStore(sums[i], cells, own_cells() + i * SUM_CELLS, FN / 4, TOKEN_ORDER);
+void work() {
+  if (spare_group()) return;
+  UNROLL for (int item = 0; item < AHEAD; item++) fetch(item, column_at(0));
+  if (AWAITS != 0 && !await()) return;
+  UNROLL for (int item = 0; item < ITEMS; item++)
+    UNROLL for (int f = 0; f < 2 / BANDS; f++) sums[item][f] = Sum(0.0);
+  LOOP for (turn = 0; turn < STEPS; turn++) {
+    take_activations(column_at(turn), VECTORS % SHARERS == 0 || turn * SHARERS + sharer() < VECTORS);
+    hold_activations();
+    TIMES(ITEMS, multiply)
+  }
+  UNROLL for (int item = 0; item < ITEMS; item++)
+    UNROLL for (int f = 0; f < 2 / BANDS; f++)
+      coopMatStore(sums[item][f], cells, own_cells() + (2 * item + f) * BAND / 4, PITCH, BY_COLUMNS);
+  store_outputs();
 }
 
+// With two matrices, an item has a band of each.
 float total(int sum_and_token, int row) {
-  int cell = (sum_and_token / TOKENS * BLOCK + row / FN) * SUM_CELLS + (sum_and_token % TOKENS * FN + row % FN) / 4;
+  int place = SUMS == 1 ? row : (quotient(row, BAND) * 2 + quotient(sum_and_token, TOKENS)) * BAND + remainder(row, BAND);
+  int cell = remainder(sum_and_token, TOKENS) * PITCH + quotient(place, 4);
   float result = 0.0;
-  UNROLL for (int part = 0; part < PARTS; part++) result += uintBitsToFloat(cells[part * PART_CELLS + cell][row % 4]);
+  UNROLL for (int part = 0; part < PARTS; part++) result += uintBitsToFloat(cells[part * PART_CELLS + cell][place & 3]);
   return result;
 }

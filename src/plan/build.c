@@ -143,9 +143,13 @@ static void make_steps(Builder *b) {
     if (s->nodes.at[i]->slot >= SLOT_FIRST_FREE) *PUSH(b->arena, plan->slots) = s->nodes.at[i]->slot;
 }
 
+/* Of reductions, only the products of several rows count. */
 static bool computes(const Schedule *s, NodeKind kind) {
-  for (size_t i = 0; i < s->nodes.count; i++)
-    if (s->nodes.at[i]->kind == kind && !node_is_given(s->nodes.at[i])) return true;
+  for (size_t i = 0; i < s->nodes.count; i++) {
+    const Node *node = s->nodes.at[i];
+    if (node->kind != kind || node_is_given(node)) continue;
+    if (kind != NODE_REDUCE || (node_is_matvec(node) && !size_is(node->shape.dim[0], 1))) return true;
+  }
   return false;
 }
 
@@ -192,6 +196,8 @@ void builder_run(Builder *b) {
   b->target.plain_products = distrusts(b, NODE_MATMUL, &plan->runtime->products);
   passes_run(b);
   b->target.plain_attention = distrusts(b, NODE_ATTENTION, &plan->runtime->attention);
+  if (b->target.narrow_fragment.m && distrusts(b, NODE_REDUCE, &plan->runtime->row_products))
+    b->target.narrow_fragment = (ingot_matrix_shape){0};
   /* After a wait that gave up, kernels run on stale data, which routines and users' kernels may take for addresses. */
   b->target.chained &= !computes(s, NODE_ROUTINE) && !computes(s, NODE_CUSTOM) && !plan->bodies.count;
   b->surveys = NEW(s->g->arena, Survey, s->groups.count);

@@ -36,7 +36,7 @@ typedef struct Runtime {
   Mutex batch_lock; /* held while constants are computed or uploaded */
 
   Mutex probe_lock;
-  Verdict products, attention; /* on matrix units */
+  Verdict products, row_products, attention; /* on matrix units */
 
   Mutex lock;        /* guards the rest, and is never held for long */
   Condition settled; /* a claim has ended */

@@ -7,7 +7,7 @@
 #include <math.h>
 
 /* Neither the rows nor the keys are a whole number of tiles. */
-enum { ROWS = 40, KEYS = 72, WIDTH = 32, MOST_SLOTS = 8 };
+enum { ROWS = 40, KEYS = 72, WIDTH = 32, ROW_WIDTH = 160, MOST_SLOTS = 8 };
 
 typedef struct Probe {
   Runtime runtime;
@@ -60,10 +60,14 @@ static void build(Probe *p) {
   enum { QUERY, KEY, MASK, VALUE };
   Graph *g = &p->graph;
   float *scores = NEW(&p->arena, float, (size_t)ROWS *KEYS), *results = NEW(&p->arena, float, (size_t)ROWS *WIDTH);
+  int width = p->kind == NODE_REDUCE ? ROW_WIDTH : WIDTH;
   for (int i = 0; i < ROWS * KEYS; i++)
-    for (int d = 0; d < WIDTH; d++) scores[i] += element(QUERY, i / KEYS, d) * element(KEY, d, i % KEYS);
-  Value product = graph_matmul(g, input(p, QUERY, ROWS, WIDTH, false), input(p, KEY, WIDTH, KEYS, true));
-  if (p->kind == NODE_MATMUL) {
+    for (int d = 0; d < width; d++) scores[i] += element(QUERY, i / KEYS, d) * element(KEY, d, i % KEYS);
+  Value queries = input(p, QUERY, ROWS, width, false), keys = input(p, KEY, width, KEYS, true);
+  Value product = p->kind == NODE_REDUCE ? graph_row_product(g, graph_unsqueeze(g, queries, 1),
+                                                             graph_widen(g, graph_move_axis(g, keys, 0, 1)))
+                                         : graph_matmul(g, queries, keys);
+  if (p->kind != NODE_ATTENTION) {
     expect(p, product, scores);
     return;
   }
@@ -99,7 +103,7 @@ static ingot_status try_template(ingot_device *device, NodeKind kind, bool *agre
   TRY(ALLOCATE(p, 1));
   p->kind = kind;
   p->graph = (Graph){&p->arena, .state = &p->state};
-  p->runtime.products = p->runtime.attention = VERDICT_PASSED;
+  p->runtime.products = p->runtime.row_products = p->runtime.attention = VERDICT_PASSED;
   p->runtime.takes_spills = true;
   p->state.sizes.arena = &p->arena;
   p->planner.g = &p->graph;
@@ -120,7 +124,12 @@ static ingot_status try_template(ingot_device *device, NodeKind kind, bool *agre
 
 ingot_status probe_template(ingot_device *device, NodeKind kind, Verdict *verdict) {
   const ingot_device_info *info = ingot_device_describe(device);
-  const char *texts[] = {matrix_glsl, kind == NODE_MATMUL ? matmul_glsl : attention_matrix_glsl, pack_glsl};
+  const struct {
+    const char *name, *template;
+  } kinds[] = {[NODE_REDUCE] = {"products of few rows", matvec_matrix_glsl},
+               [NODE_MATMUL] = {"products", matmul_glsl},
+               [NODE_ATTENTION] = {"attention", attention_matrix_glsl}};
+  const char *texts[] = {matrix_glsl, kinds[kind].template, pack_glsl};
   uint64_t subject = info->features;
   for (size_t i = 0; i < COUNT_OF(texts); i++) subject = hash_bytes(subject, texts[i], strlen(texts[i]));
   ingot_status status = INGOT_OK;
@@ -137,6 +146,6 @@ ingot_status probe_template(ingot_device *device, NodeKind kind, Verdict *verdic
   }
   if (*verdict == VERDICT_FAILED)
     log_message(INGOT_LOG_WARNING, "%s failed the check of %s on matrix units, which is switched off", info->name,
-                kind == NODE_MATMUL ? "products" : "attention");
+                kinds[kind].name);
   return status == INGOT_ERROR_DEVICE_LOST ? status : INGOT_OK;
 }
