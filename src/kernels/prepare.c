@@ -151,6 +151,9 @@ static Value laid_out(Graph *g, const Node *product, const Target *target) {
   /* A software device converts each weight again for every few rows, which costs it more than reading wider ones. */
   if (target->scalar && b->node->is_inflated && b->type != product->type && size_less(FEW_ROWS, product->u.product.m))
     return graph_copy(g, graph_cast(g, b, product->type), NULL, true);
+  /* What is dequantised in each run for many rows goes to memory anyway. */
+  if (b->node->is_inflated && !size_is(b->stride[b->shape.rank - 1], 1) && size_less(FEW_ROWS, product->u.product.m))
+    return graph_copy(g, b, NULL, true);
   if (!graph_is_constant(b) || b->node->is_inflated || (tensor_is_identity(b) && !narrow)) return b;
   Node node = {.kind = NODE_MAP, .type = b->type, .shape = b->shape, .count = tensor_count(b), .keep = true};
   node.is_activation = narrow;
