@@ -88,10 +88,13 @@ class Generator:
         )
         _native.prompt(self._handle, _count("sequence", sequence, 0), array.array("i", prompt).tobytes(), fields)
         reader = self._readers[sequence] = object()
-        return self._read(sequence, reader)
+        tokens = self._read(sequence, reader)
+        next(tokens)  # Or closing it before its first token would not end the sequence.
+        return tokens
 
     def _read(self, sequence: int, reader: object) -> Iterator[int]:
         try:
+            yield -1
             while self._readers[sequence] is reader and (token := _native.next_token(self._handle, sequence)) >= 0:
                 yield token
         finally:

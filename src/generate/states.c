@@ -33,16 +33,22 @@ static ingot_status clear(ingot_generator *g, ingot_buffer *buffer, size_t offse
   return status;
 }
 
-static ingot_status enlarge(ingot_generator *g, const State *state, int side, int64_t places, ingot_buffer **buffer) {
+static ingot_status enlarge(ingot_generator *g, State *state, int side, int64_t places) {
   size_t size = g->info.sequences * row_bytes(state, places);
-  ingot_buffer *old = state->sides[side];
-  TRY(ingot_buffer_create(g->device, &(ingot_buffer_desc){size}, buffer));
+  ingot_buffer *old = state->sides[side], *made;
+  TRY(ingot_buffer_create(g->device, &(ingot_buffer_desc){size}, &made));
+  state->sides[side] = made;
   /* A sequence that has had no prompt may be run with others, and must not give them a NaN to report. */
-  if (!old) return state->has_places ? INGOT_OK : clear(g, *buffer, 0, size);
+  if (!old) return state->has_places ? INGOT_OK : clear(g, made, 0, size);
   size_t pieces = g->info.sequences * (size_t)(is_in_place(&g->decoder, state) ? state->past.shape[1] : 1);
   size_t kept = ingot_buffer_size(old) / pieces;
-  for (size_t i = 0; i < pieces; i++) TRY(ingot_copy(g->stream, *buffer, i * (size / pieces), old, i * kept, kept));
-  return INGOT_OK;
+  ingot_status status = INGOT_OK;
+  for (size_t i = 0; !status && i < pieces; i++)
+    status = ingot_copy(g->stream, made, i * (size / pieces), old, i * kept, kept);
+  /* The next state can then have the old memory, so the cache is never held twice. */
+  if (!status) status = ingot_stream_synchronize(g->stream);
+  ingot_buffer_release(old);
+  return status;
 }
 
 /* A sliding cache gets a place for every token too, so that it drops none and can go back. */
@@ -56,29 +62,23 @@ ingot_status states_reserve(ingot_generator *g, int64_t tokens) {
   Decoder *decoder = &g->decoder;
   if (tokens <= decoder->places) return INGOT_OK;
   int64_t places = states_places(g, tokens);
-  ingot_buffer **made;
-  size_t count = decoder->states.count * (SIDES + 1);
-  TRY(ALLOCATE(made, count));
   ingot_status status = INGOT_OK;
-  for (size_t i = 0; !status && i < count; i++) {
-    const State *state = &decoder->states.at[i / (SIDES + 1)];
-    int side = (int)(i % (SIDES + 1));
-    if (side < side_count(decoder, state) && (state->has_places || !decoder->places))
-      status = enlarge(g, state, side, places, &made[i]);
-  }
-  for (size_t i = 0; i < count; i++) {
-    ingot_buffer **kept = &decoder->states.at[i / (SIDES + 1)].sides[i % (SIDES + 1)];
-    if (made[i]) ingot_buffer_release(status ? made[i] : *kept);
-    if (made[i] && !status) *kept = made[i];
-  }
-  free(made);
-  if (!status) decoder->places = places;
+  for (State *state = decoder->states.at; state < decoder->states.at + decoder->states.count; state++)
+    for (int side = 0; !status && side < side_count(decoder, state); side++)
+      if (state->has_places || !decoder->places) status = enlarge(g, state, side, places);
+  decoder->places = places;
+  if (!status) return INGOT_OK;
+  /* The host has the tokens, from which the states can be made again. */
+  states_release(decoder);
+  for (Sequence *sequence = g->sequences; sequence < g->sequences + g->info.sequences; sequence++)
+    states_rewind(g, sequence, 0);
   return status;
 }
 
 void states_release(Decoder *decoder) {
-  for (size_t i = 0; i < decoder->states.count; i++)
-    for (int side = 0; side <= SNAPSHOT; side++) ingot_buffer_release(decoder->states.at[i].sides[side]);
+  for (State *state = decoder->states.at; state < decoder->states.at + decoder->states.count; state++)
+    for (int side = 0; side <= SNAPSHOT; side++) ingot_buffer_release(state->sides[side]), state->sides[side] = NULL;
+  decoder->places = 0;
 }
 
 /* A run that is not the sequence's own writes after its last place, and over its other states. */

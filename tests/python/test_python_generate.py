@@ -130,6 +130,13 @@ def test_sequences_share_their_steps(tmp_path):
     assert generator.statistics().steps == 6
 
 
+def test_an_iterator_that_is_closed_unread_ends_its_sequence(tmp_path):
+    generator = ingot.Generator(summing(tmp_path, TABLE), sequences=2)
+    generator.tokens([1, 2, 3], sequence=1).close()
+    next(generator.tokens([4]))
+    assert generator.statistics().prompt_tokens == 0
+
+
 def test_end_tokens(tmp_path):
     expected = summed(TABLE, [3], 8)
     generator = ingot.Generator(summing(tmp_path, TABLE, ends=[expected[3], 9999]))
@@ -247,6 +254,14 @@ def test_a_model_too_large(tmp_path):
     folder = summing(tmp_path, np.zeros((3000, 1000), np.float32))
     with pytest.raises(ingot.OutOfMemory, match=r"too large for .*its weights take 12\.0 MB.*budget"):
         next(ingot.Generator(folder, device=ingot.Device(memory_budget=8 << 20)).tokens([1]))
+
+
+def test_a_cache_that_doubles_is_not_held_twice(tmp_path):
+    llama.write(SIZE._replace(layers=6), tmp_path / "model.onnx")
+    device = ingot.Device(memory_budget=64 << 20)
+    generator = ingot.Generator(tmp_path, sequences=32, device=device)
+    next(generator.tokens(PROMPTS[0] * 103))
+    assert generator.statistics().cache_bytes == 48 << 20
 
 
 def test_a_cache_too_large(tmp_path):
