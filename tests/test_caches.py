@@ -94,7 +94,7 @@ def test_other_readers_see_what_they_should(node, expected):
         ((1, 8, 2, 37, 32), {}, np.float16, 2),
         ((2, 6, 2, 300, 24), {"sliced": True}, np.float32, 7),
         ((3, 4, 4, 1, 20), {"layout": "time first"}, np.float16, 7),
-        ((1, 12, 1, 64, 6), {"layout": "time last", "sliced": True}, np.float32, 2),
+        ((1, 12, 2, 64, 6), {"layout": "time last", "sliced": True}, np.float32, 2),
         ((1, 14, 2, 290, 80), {}, np.float16, 7),
     ],
 )

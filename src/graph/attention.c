@@ -181,11 +181,14 @@ static Value shaped_operand(Graph *g, Value x, int index) {
   return seen && (seen = graph_reshape(g, seen, &x->shape))->node == x->node->input[index]->node ? seen : NULL;
 }
 
-/* x, seen through the copies behind it as far as that is a view with dense rows. */
+/* x, seen through the copies behind it as far as that is a view, and they do not make its rows dense. */
 static Value behind_copies(Graph *g, Value x) {
-  for (Value seen; is(x, OP_COPY) && !x->node->keep && !x->node->remote && x->node->input[0]->type == x->type &&
-                   (seen = shaped_operand(g, x, 0)) && size_is(seen->stride[x->shape.rank - 1], 1);)
+  while (is(x, OP_COPY) && !x->node->keep && !x->node->remote && x->node->input[0]->type == x->type) {
+    Value seen = shaped_operand(g, x, 0);
+    int last = x->shape.rank - 1;
+    if (!seen || (size_is(x->stride[last], 1) && !size_is(seen->stride[last], 1))) break;
     x = seen;
+  }
   return x;
 }
 
