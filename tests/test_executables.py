@@ -134,14 +134,52 @@ def test_a_prepared_model_lowers_and_compiles_nothing(make, ranges):
     assert session.device.statistics().kernels_created == kernels
 
 
-def test_classes_of_one_value_do_not_end_the_search():
+@pytest.mark.parametrize("schedule", [0, pytest.param(7, marks=pytest.mark.slow)])
+def test_the_layers_of_a_pyramid_share_their_classes(schedule, monkeypatch):
+    monkeypatch.setenv("INGOT_SCHEDULE", str(schedule))
+
+    def prepared(levels):
+        g = Graph()
+        x = g.conv(g.input(1, 3, 40, 40), 3, 8, 1, 1)
+        for _ in range(levels):
+            x = g.conv(g.Relu(g.conv(x, 8, 8, 3, 3, group=8, pads=[1] * 4)), 8, 8, 3, 3, pads=[1] * 4, strides=[2, 2])
+            x = g.Mul(x, g.Sigmoid(g.GlobalAveragePool(x)))
+        model = named(g, x, {0: "batch", 2: "height", 3: "width"})
+        session, counts = open_session(model), []
+        session.prepare(progress=counts.append)
+        return model, session, counts[-1]
+
+    (_, _, few), (model, session, many) = prepared(1), prepared(5)
+    assert many < min(2 * few, 700)
+    kernels = session.device.statistics().kernels_created
+    sizes = np.exp(RANDOM.uniform(0, np.log([12, 300, 300]), (40, 3))).astype(int)
+    for batch, height, width in [(1, 1, 1), (2, 1, 90), (1, 33, 1), *sizes]:
+        feed = {"x0": values(batch, 3, height, width)}
+        assert_agree(session.run(None, feed), reference(model, feed))
+        assert session.statistics().plan_seconds == 0, (batch, height, width)
+    assert session.device.statistics().kernels_created == kernels
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda g, x, y: g.Add(x, y),
+        lambda g, x, y: g.Expand(y, g.Shape(x)),
+        lambda g, x, y: g.Squeeze(y),
+        lambda g, x, y: g.Squeeze(y, [2, 3]),
+        lambda g, x, y: g.Pad(y, [0, 0, 1, 1, 0, 0, 1, 1], mode="edge"),
+        lambda g, x, y: g.Einsum(y, x, equation="bchw,bchw->bh"),
+        lambda g, x, y: g.Softmax(g.ReduceSum(g.Add(g.Reshape(y, [2, 4, 1, 1]), y), [2, 3])),
+    ],
+)
+def test_a_side_that_shrinks_to_one_acts_as_one(use):
     g = Graph()
-    x = g.input(1, 3, 40, 40)
-    for _ in range(4):
-        x = g.Relu(g.conv(x, 3, 3, 3, 3, pads=[1] * 4, strides=[2, 2]))
-    session = open_session(named(g, x, {2: "height", 3: "width"}))
-    session.prepare()
-    assert not any(lowers(session, {"x0": values(1, 3, *size)}) for size in RANDOM.integers(17, 300, (30, 2)))
+    x = g.input(2, 4, 3, 4)
+    model = named(g, use(g, x, g.conv(x, 4, 4, 3, 3, pads=[1] * 4, strides=[4, 4])), {2: "height", 3: "width"})
+    session = open_session(model)
+    for size in (3, 4), (1, 1), (2, 1):
+        feed = {"x0": values(2, 4, *size)}
+        assert_agree(session.run(None, feed), reference(model, feed))
 
 
 def test_a_size_that_is_fixed_is_prepared_only_in_a_stated_range():

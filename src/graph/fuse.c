@@ -91,7 +91,7 @@ static void look_forward(Node *node) {
   }
 }
 
-static bool reads_twice(Value x) { return tensor_is_broadcast(x) || size_less(x->node->count, tensor_count(x)); }
+static bool reads_twice(Value x) { return tensor_is_broadcast(x) || tensor_rereads(x); }
 
 /* Whether the node joins small tensors into a bias as large as the scores of the one attention that reads it. */
 static bool spreads_over_scores(const Node *node) {
@@ -139,7 +139,8 @@ static void want(Node *node, const Demand *from) {
 /* Whether the input is a constant such as a dequantised weight, of which the node reads each element about once. */
 static bool expands_in_passing(const Node *node, int input) {
   const Node *source = node->input[input]->node;
-  if (node->kind == NODE_MATMUL) return source->is_inflated && input == 1 && !size_less(FEW_ROWS, node->u.product.m);
+  if (node->kind == NODE_MATMUL)
+    return source->is_inflated && input == 1 && !size_less(FEW_ROWS, size_estimate(node->u.product.m));
   if (node->kind == NODE_PACK || node_is_matvec(node)) return source->constant;
   return source->is_inflated && node->kind == NODE_TAKE && !size_less(source->count, node->count);
 }

@@ -14,7 +14,8 @@
 
 enum { MAX_RANK = INGOT_MAX_RANK, MAX_SPATIAL = 3 };
 
-/* In a tensor's shape, each size is a size_dimension: size_is tells whether it is 0 or 1, and so for its count. */
+/* In a tensor's shape, each size is a size_dimension: size_is tells whether it is 0, and so for its count. It also
+ * tells whether it is 1, unless it follows from a side; where results depend on that, size_equal has to ask. */
 typedef struct Shape {
   int rank;
   Size dim[MAX_RANK];

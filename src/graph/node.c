@@ -271,7 +271,7 @@ Value graph_seed(Graph *g) {
 Node *graph_output(Graph *g, Value x, int slot, bool remote) {
   Value part = x->shape.rank ? x : graph_unsqueeze(g, x, 0);
   /* The link to the host is only fast for whole, neighbouring vectors, which a plain copy writes. */
-  if (remote && g->state->has_link && !size_less(tensor_count(x), LARGE_OUTPUT))
+  if (remote && g->state->has_link && !size_less(size_estimate(tensor_count(x)), LARGE_OUTPUT))
     part = transfer(g, graph_copy(g, x, NULL, true));
   Node node = {.kind = NODE_CONCAT, .type = x->type, .shape = part->shape, .count = tensor_count(x), .slot = slot};
   node.remote = remote;

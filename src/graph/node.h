@@ -405,6 +405,11 @@ Size tensor_distinct(Value x);
 
 /* Whether x leaves out elements of its node, and whether it has some several times. */
 static inline bool tensor_is_partial(Value x) { return size_less(tensor_distinct(x), x->node->count); }
+/* Whether the view has more elements than its node, by estimate. */
+static inline bool tensor_rereads(Value x) {
+  return size_less(size_estimate(x->node->count), size_estimate(tensor_count(x)));
+}
+
 static inline bool tensor_is_broadcast(Value x) { return !size_same(tensor_distinct(x), tensor_count(x)); }
 
 /* The view through which a FOLD's or REDUCE's domain reads its result. */

@@ -52,7 +52,7 @@ static bool takes_as_half(const Schedule *s, const Node *reader, const Node *nod
 static bool reads_whole(const Node *reader, const Node *node) {
   for (int i = 0; reader->kind != NODE_CONCAT && i < reader->input_count; i++)
     if (reader->input[i]->node == node && tensor_is_partial(reader->input[i])) return false;
-  return !size_less(reader->count, node->count);
+  return !size_less(size_estimate(reader->count), size_estimate(node->count));
 }
 
 static void ask_readers(const Schedule *s, const Node *node, Facts *all) {

@@ -98,6 +98,7 @@ Value graph_windows(Graph *g, Value x, const Window *window, Value fill) {
   Size before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
   memcpy(before + 2, window->before, sizeof window->before);
   memcpy(after + 2, window->after, sizeof window->after);
+  size_mark_picture(x->shape.dim[0], x->shape.dim + 2, spatial);
   x = graph_pad(g, x, before, after, fill);
   for (int i = 0; i < spatial; i++)
     x = graph_unfold(g, x, 2 + i, window->size[i], window->step[i], window->dilation[i]);

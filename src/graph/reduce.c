@@ -96,7 +96,9 @@ static bool find_stage(Graph *g, Value x, unsigned axes, Stage *stage) {
   if (tensor_is_empty(x) || x->shape.rank == MAX_RANK) return false;
   bool across = is_at_most(run, SHORT_RUN - 1), scattered = across && !size_is(run, 1);
   Shape rows = reduced_shape(x, axes);
-  if (scattered ? size_less(length, ROW_PIECE / 4) : !leaves_units_idle(shape_count(&rows), length, across))
+  length = size_estimate(length);
+  if (scattered ? size_less(length, ROW_PIECE / 4)
+                : !leaves_units_idle(size_estimate(shape_count(&rows)), length, across))
     return false;
 
   int64_t wanted = ROW_PIECE / (across ? COLUMNS_PER_GROUP : 1), taken = 1;
@@ -104,7 +106,7 @@ static bool find_stage(Graph *g, Value x, unsigned axes, Stage *stage) {
   for (at = across ? at : x->shape.rank; at-- && 4 * taken < wanted;) {
     Size dim = size_simplify(x->shape.dim[order[at]]);
     if (!(axes >> order[at] & 1)) continue;
-    if (size_less((dim.terms ? 1 : 2) * wanted, size_mul(dim, taken))) {
+    if (size_less((dim.terms ? 1 : 2) * wanted, size_estimate(size_mul(dim, taken)))) {
       stage->cut = order[at];
       stage->length = piece_length(g, dim, wanted / taken);
       break;

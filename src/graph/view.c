@@ -65,8 +65,11 @@ Shape shape_broadcast(Graph *g, const Shape *a, const Shape *b) {
   for (int i = 0; i < shorter->rank; i++) {
     Size *dim = &shape.dim[shape.rank - shorter->rank + i], other = size_dimension(shorter->dim[i]);
     if (size_is(size_dimension(*dim), 1)) *dim = other;
-    if (!size_is(other, 1) && !size_equal(other, *dim))
-      graph_fail(g, "the shapes %s and %s do not broadcast", shape_text(g, a), shape_text(g, b));
+    if (!size_is(other, 1) && !size_equal(other, *dim) && !size_equal(other, 1)) {
+      if (!size_equal(*dim, 1))
+        graph_fail(g, "the shapes %s and %s do not broadcast", shape_text(g, a), shape_text(g, b));
+      *dim = other;
+    }
     *dim = size_simplify(*dim);
   }
   return shape;
@@ -114,11 +117,16 @@ Tensor *tensor_over(Graph *g, Node *node, const Shape *shape, const int *order) 
   return x;
 }
 
+/* A multiple counts as larger, even where the factor is a side that happens to be 1. */
+static bool is_smaller(Size a, Size b) {
+  return b.terms && size_is_multiple(b, a) ? !size_same(a, b) : size_less(a, b);
+}
+
 /* Stable, by falling key. */
 static void sort_axes(const Size *key, int count, int *order) {
   for (int i = 0; i < count; i++) {
     int at = i;
-    for (; at && size_less(key[order[at - 1]], key[i]); at--) order[at] = order[at - 1];
+    for (; at && is_smaller(key[order[at - 1]], key[i]); at--) order[at] = order[at - 1];
     order[at] = i;
   }
 }
@@ -327,7 +335,8 @@ Value graph_unsqueeze(Graph *g, Value x, int axis) {
 
 Value graph_squeeze(Graph *g, Value x, int axis) {
   axis = graph_axis(g, axis, x->shape.rank);
-  if (!size_is(x->shape.dim[axis], 1)) graph_fail(g, "axis %d of %s is not of size 1", axis, shape_text(g, &x->shape));
+  if (!size_equal(x->shape.dim[axis], 1))
+    graph_fail(g, "axis %d of %s is not of size 1", axis, shape_text(g, &x->shape));
   return tensor_drop(g, x, axis, axis + 1);
 }
 
@@ -338,8 +347,9 @@ Value graph_expand(Graph *g, Value x, const Shape *shape) {
   int added = shape->rank - x->shape.rank;
   bool fits = added >= 0;
   for (int i = 0; fits && i < shape->rank; i++) {
-    bool spreads = i < added || size_is(x->shape.dim[i - added], 1);
-    fits = spreads || size_equal(x->shape.dim[i - added], shape->dim[i]);
+    Size dim = i < added ? (Size){1} : x->shape.dim[i - added];
+    bool spreads = size_is(dim, 1) || !size_equal(dim, shape->dim[i]);
+    fits = !spreads || size_equal(dim, 1);
     y->stride[i] = spreads ? (Size){0} : x->stride[i - added];
   }
   if (!fits) graph_fail(g, "the shape %s does not broadcast to %s", shape_text(g, &x->shape), shape_text(g, shape));

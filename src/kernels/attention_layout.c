@@ -63,10 +63,10 @@ static bool split_attention(Schedule *s, Node *node, const void *context) {
   const Target *target = context;
   const Attention *a = &node->u.attention;
   if (node->kind != NODE_ATTENTION || is_split(a) || node->constant || target->scalar ||
-      !size_less(target->pick ? LEAST_SPAN : UNSPLIT_KEYS, a->n))
+      !size_less(target->pick ? LEAST_SPAN : UNSPLIT_KEYS, size_estimate(a->n)))
     return false;
   /* Few queries mostly wait for keys, so a unit has room for two workgroups. */
-  int64_t groups = (int64_t)target->device->compute_units * (size_less(16, a->m) ? 1 : 2);
+  int64_t groups = (int64_t)target->device->compute_units * (size_less(16, size_estimate(a->m)) ? 1 : 2);
   int64_t parts = target->pick ? MOST_PARTS / 4 : MIN(MOST_PARTS, groups / query_tiles(a, 16));
   if (parts < 2) return false;
   /* attention_few.glsl takes empty parts. Their number is then a constant, and they are joined in one wait. */
@@ -122,7 +122,7 @@ static int likely_option(const Attention *a, bool planes, int64_t fragments, con
   double work = (double)fragments / target->device->compute_units;
   if (target->generic) return work <= 2 ? TWO_TEAMS : MANY_ROWS;
   if (work <= 4.5) return work <= 1 ? ONE_TEAM : work <= 2 ? TWO_TEAMS : FOUR_TEAMS;
-  if (size_less(a->n, 512)) return MANY_ROWS;
+  if (size_less(size_estimate(a->n), 512)) return MANY_ROWS;
   return work >= 12 && !planes && a->d + a->v <= 96 ? MANY_OF_BOTH : MANY_KEYS;
 }
 
@@ -155,7 +155,7 @@ static void list_matrix(const Emitter *e, const Attention *a, Choices *choices) 
   for (int i = first_option(e, a, planes); i != NO_OPTION; i = options[i].fallback) {
     const struct Option *o = &options[i];
     int least = i < SMALL ? 2 : 1;
-    bool halved = planes || (!target->generic && !size_less(o->keys * f.n / 2, a->n));
+    bool halved = planes || (!target->generic && !size_less(o->keys * f.n / 2, size_estimate(a->n)));
     for (int keys = MAX(o->keys >> halved, least); keys >= least; keys /= 2) {
       Layout l = {FORM_MATRIX,
                   planes,
@@ -170,7 +170,7 @@ static void list_matrix(const Emitter *e, const Attention *a, Choices *choices) 
       if ((held > MAX_HELD && i != SMALLEST) || !fit_matrix(target, &l, o->teams_m)) continue;
       /* Few registers make matrix units a close call, so they must be well used and leave half of them free. */
       int64_t all = (int64_t)target->device->architecture.thread_registers * target->subgroup_size;
-      if (i == LEAN && (2 * held * f.m > all || size_less(a->m, l.tile_m / 2))) continue;
+      if (i == LEAN && (2 * held * f.m > all || size_less(size_estimate(a->m), l.tile_m / 2))) continue;
       choices->at[choices->count++] = l;
       break;
     }
@@ -210,7 +210,8 @@ static void list_shuffled(const Emitter *e, const Attention *a, Choices *choices
   if (!(target->device->features & INGOT_FEATURE_SHUFFLES) || target->scalar || target->generic) return;
   if (size_is(a->m, 1) || (target->pick && target->pick % 2 == 0)) return;
   int64_t queries = size_class(part_count(a), 4, 4, MOST_PARTS) * query_tiles(a, 1);
-  if (!target->pick && (queries < SHUFFLED_QUERIES * (int64_t)target->device->compute_units || size_less(a->m, 48)))
+  if (!target->pick &&
+      (queries < SHUFFLED_QUERIES * (int64_t)target->device->compute_units || size_less(size_estimate(a->m), 48)))
     return;
   Choice *choice = find_choice(e, a, 0, queries);
   for (int rows = 1; rows <= 4; rows *= 2)
@@ -245,7 +246,7 @@ static void list_plain(const Emitter *e, const Attention *a, Choices *choices) {
   }
   bool generic = e->target->generic, single = size_is(a->m, 1);
   l.rows = single ? 1 : !is_open(e, a->m) && a->m.constant <= FEW_QUERIES ? FEW_QUERIES : 8;
-  l.threads = (int)MIN(single ? 256 : !generic && !size_less(64, a->n) ? 64 : 128, device->max_threads);
+  l.threads = (int)MIN(single ? 256 : !generic && !size_less(64, size_estimate(a->n)) ? 64 : 128, device->max_threads);
   l.block = l.threads;
   for (; l.rows; l.rows /= 2) {
     l.tile_m = l.rows;

@@ -19,7 +19,8 @@ typedef struct Choice {
   LIST(Trial) trials;
 
   Trial taken;
-  double rank; /* of that one; infinite before the first offer */
+  double rank;     /* of that one; infinite before the first offer */
+  bool is_settled; /* all candidates were offered, and would be the same in any other lowering */
 } Choice;
 
 /* Whether to offer also what the device's description speaks against, since the clock may know better. */

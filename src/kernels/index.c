@@ -126,8 +126,10 @@ static Atom *remainder_atom(Emitter *e, Index x, Size divisor) {
 /* Whether all values of x are known to have one quotient. */
 static bool has_one_quotient(Index x, Size divisor) {
   Size end = size_mul(size_add(size_div(lowest(x), divisor), 1), divisor);
-  /* Windows end within their picture at every size, which only a guard can tell. */
-  return size_symbols(end) == size_symbols(highest(x)) ? size_less(highest(x), end) : size_surely_less(highest(x), end);
+  /* Windows end within their picture at every size, which only a guard can tell. What holds only for a tiny one is not
+   * worth an executable. */
+  bool asks = size_symbols(end) == size_symbols(highest(x)) && size_typical(highest(x)) < size_typical(end);
+  return asks ? size_less(highest(x), end) : size_surely_less(highest(x), end);
 }
 
 Index index_divide(Emitter *e, Index x, Size divisor, Index *remainder) {

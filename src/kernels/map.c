@@ -88,7 +88,7 @@ static bool find_windows(const Emitter *e, const Node *node, int *lanes, Block *
   for (int rows = e->target->scalar || square || size.terms ? 4 : 7; rows > 1; rows--) {
     bool divides = size_is_multiple(size, rows);
     if (results / *lanes / rows < busy || rows * *lanes > 32 >> e->target->setback ||
-        (!divides && (!size.terms || size_less(size, rows))))
+        (!divides && (!size.terms || !size_reaches(size, 4))))
       continue;
     e->kernel->has_next = true;
     *block = (Block){down ? size_mul(kept[0], kept[1]) : kept[0], rows, 1, divides ? (Size){0} : size};

@@ -7,7 +7,9 @@ enum { FEW_ROWS = 8, MAX_LOOKAHEAD = 6, MAX_TAPS = 7, MAX_HALO = 32 };
 /* Less work than the second mostly waits, and there the wider vectors of pairs only leave threads idle. */
 enum { FEWEST_PAIRED_TERMS = 128, PAIRED_TERMS_PER_UNIT = 1500000 };
 
-static bool is_ample(const Product *p) { return (p->n.terms || p->n.constant > FEW_ROWS) && size_less(FEW_ROWS, p->m); }
+static bool is_ample(const Product *p) {
+  return (p->n.terms || p->n.constant > FEW_ROWS) && size_less(FEW_ROWS, size_estimate(p->m));
+}
 
 bool suits_matrix_units(const Graph *g, const Node *node, const Target *target) {
   const Product *p = &node->u.product;
@@ -77,7 +79,8 @@ static Problem describe(const Graph *g, const Node *node, const Target *target) 
   memset(&problem, 0, sizeof problem);
   bool generic = (target->generic || node->repeated) && !p->fixed;
   /* A software device has one tiling for all sizes but the smallest. */
-  Size rows = target->scalar && p->m.terms ? (Size){size_less(128, p->m) ? 256 : 128} : (Size){product_rows(p)};
+  Size rows =
+      target->scalar && p->m.terms ? (Size){size_less(128, size_estimate(p->m)) ? 256 : 128} : (Size){product_rows(p)};
   problem.batch = coarse_class(p->batch, generic, target);
   problem.m = size_is(p->m, 1) ? 1 : coarse_class(rows, generic, target);
   problem.varies = p->m.terms && p->fixed && problem.m > 16;
@@ -94,7 +97,7 @@ static Problem describe(const Graph *g, const Node *node, const Target *target) 
   problem.scaled = problem.pairs || (may_pair && p->m.terms);
   problem.dots = p->dots;
   problem.sum_is_free = feeds_row_program(node, p->n, 0);
-  problem.gathered = node->input[0]->windowed && size_less(node->input[0]->node->count, tensor_count(node->input[0]));
+  problem.gathered = node->input[0]->windowed && tensor_rereads(node->input[0]);
   problem.known_k = !p->k.terms && !generic;
   int axis = problem.matrix ? sliding_axis(node, target, &problem.dilation) : 0;
   problem.taps = axis ? (int)size_fix(node->input[0]->shape.dim[axis]) : 1;
@@ -149,10 +152,12 @@ static Value laid_out(Graph *g, const Node *product, const Target *target) {
   Value b = product->input[1];
   bool narrow = g->state->fp16 && product->is_activation && b->type == INGOT_FLOAT32 && !target->scalar;
   /* A software device converts each weight again for every few rows, which costs it more than reading wider ones. */
-  if (target->scalar && b->node->is_inflated && b->type != product->type && size_less(FEW_ROWS, product->u.product.m))
+  if (target->scalar && b->node->is_inflated && b->type != product->type &&
+      size_less(FEW_ROWS, size_estimate(product->u.product.m)))
     return graph_copy(g, graph_cast(g, b, product->type), NULL, true);
   /* What is dequantised in each run for many rows goes to memory anyway. */
-  if (b->node->is_inflated && !size_is(b->stride[b->shape.rank - 1], 1) && size_less(FEW_ROWS, product->u.product.m))
+  if (b->node->is_inflated && !size_is(b->stride[b->shape.rank - 1], 1) &&
+      size_less(FEW_ROWS, size_estimate(product->u.product.m)))
     return graph_copy(g, b, NULL, true);
   if (!graph_is_constant(b) || b->node->is_inflated || (tensor_is_identity(b) && !narrow)) return b;
   Node node = {.kind = NODE_MAP, .type = b->type, .shape = b->shape, .count = tensor_count(b), .keep = true};

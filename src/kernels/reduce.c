@@ -38,12 +38,13 @@ static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
     r->threads = MAX(r->sharers, 32);
     return;
   }
-  /* A row of free length is shared as the longest of its class would be, and held unless that class has no end. */
+  /* A row of free length is shared as the longest of its class would be, and held unless it may be longer. */
   bool classed = r->length.terms && !e->target->generic;
   if (classed) length = size_class(r->length, 4, 16, LONGEST_CLASS);
   if (!fixed && !classed) {
-    bool few_sharers = !r->across && !size_less(1024, r->length) &&
-                       (!size_less(4 * least, r->length) || size_class(r->count, 4, 256, busy / least) * least >= busy);
+    bool few_sharers =
+        !r->across && !size_less(1024, size_estimate(r->length)) &&
+        (!size_less(4 * least, size_estimate(r->length)) || size_class(r->count, 4, 256, busy / least) * least >= busy);
     r->sharers = r->across ? 16 : few_sharers ? least : most;
     r->threads = most;
     return;
@@ -58,7 +59,8 @@ static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
   if (r->across) r->sharers = MIN(r->sharers, count < 64 ? limit : 32);
   r->threads = MAX(r->across ? MIN(most, 8 * r->sharers) : r->sharers, MIN(128, most));
   int64_t passes = ceil_div(length, r->sharers);
-  r->passes = passes * r->lanes <= MAX_HELD && (!classed || length <= LONGEST_CLASS) ? (int)passes : 0;
+  bool bounded = !classed || (length <= LONGEST_CLASS && size_surely_less(r->length, length + 1));
+  r->passes = passes * r->lanes <= MAX_HELD && bounded ? (int)passes : 0;
 }
 
 static Rows find_rows(Emitter *e) {
@@ -81,8 +83,8 @@ static Rows find_rows(Emitter *e) {
   r.length = size_div(length, r.across ? 1 : r.lanes);
   bool fixed = has_one_length(e, length);
   choose_threads(e, &r, fixed);
-  bool long_loop =
-      e->survey->computed.count <= SHORT_PROGRAM && !e->target->scalar && size_less(2 * r.sharers, r.length);
+  bool long_loop = e->survey->computed.count <= SHORT_PROGRAM && !e->target->scalar &&
+                   size_less(2 * r.sharers, size_estimate(r.length));
   r.steps = r.passes ? r.passes : long_loop ? LOOP_STEPS : 1;
   r.limit = emit_size(e, r.length, fixed);
   return r;

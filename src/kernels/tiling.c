@@ -176,6 +176,7 @@ static void search(Search *s) {
 const Choice *tiling_choose(const Problem *p, const Target *target) {
   Choice *choice = target->choice(target->user, hash_bytes((uint64_t)target->pick, p, sizeof *p));
   if (choice->rank < INFINITY) return choice;
+  choice->is_settled = true;
   Tiling direct = software_tiling(p, target);
   if (!target->scalar) search(&(Search){p, target, choice});
   /* It fits any product, so no search may end with nothing. */

@@ -5,10 +5,10 @@
 #include "base/memory.h"
 #include "model/preparation.h"
 
-enum { MOST_EXECUTABLES = 64, CONSTANT_BYTES = 8 << 20, PAUSES = 100 };
+enum { MOST_BYTES = 128 << 20, CONSTANT_BYTES = 8 << 20, PAUSES = 100 };
 
 /* The pauses come first, so that a program which runs a model once never has to wait for a kernel. */
-static const double pause_seconds = 0.002, most_seconds = 30;
+static const double pause_seconds = 0.002;
 
 typedef struct Background {
   Preparation preparation;
@@ -27,7 +27,6 @@ static void *work(void *context) {
   Background *b = context;
   thread_lower_priority();
   for (int i = 0; i < PAUSES && !b->stop; i++) sleep_seconds(pause_seconds);
-  b->preparation.deadline = clock_seconds() + most_seconds;
   preparation_work(&b->preparation);
   preparation_close(&b->preparation);
   b->has_ended = true;
@@ -65,7 +64,7 @@ static Background *start(const Run *run) {
   call_only_once(&once, watch_exit);
   Background *b = calloc(1, sizeof *b);
   if (!b) return NULL;
-  b->preparation = (Preparation){&b->stop, &b->allowance, MOST_EXECUTABLES};
+  b->preparation = (Preparation){&b->stop, &b->allowance, MOST_BYTES};
   b->allowance = CONSTANT_BYTES;
   b->process = process_id();
   bool started = !preparation_open(&b->preparation, run, NULL, 0);

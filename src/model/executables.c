@@ -1,10 +1,13 @@
 /* A model's executables. Their guards divide the sizes among them, so which one a run gets does not depend on what ran
- * before. Most models need a few dozen; one that fixes its sizes needs one for each, so the oldest are dropped. */
+ * before. Most models need a few dozen or hundred; one that fixes its sizes needs one for each, so the oldest are
+ * dropped. */
 #include "base/memory.h"
 #include "model/internal.h"
 
 /* Beyond the first number, executables are kept while they fit the bytes. */
-enum { LEAST_KEPT = 96, MOST_KEPT = 2048, SPARE_BYTES = 256 << 20, LEAST_BYTES = 64 << 10 };
+enum { LEAST_KEPT = 96, SPARE_BYTES = 256 << 20, LEAST_BYTES = 64 << 10 };
+
+uint64_t executable_host_bytes(const Executable *executable) { return MAX(executable->arena.used, LEAST_BYTES); }
 
 void executable_release(Executable *executable) {
   if (!executable || --executable->users) return;
@@ -62,19 +65,24 @@ Executable *run_start_executable(Run *run, uint64_t key) {
 
 /* Needs the lock. Gives the list of those that are too many. */
 static Executable *cut_surplus(ingot_model *model) {
-  Executable **link = &model->executables;
-  uint64_t bytes = 0;
-  for (int count = 0; *link && count < MOST_KEPT; count++, link = &(*link)->next)
-    if (count >= LEAST_KEPT && (bytes += (*link)->bytes) > SPARE_BYTES) break;
-  Executable *surplus = *link;
-  *link = NULL;
+  Executable *surplus = NULL;
+  uint64_t bytes = 0, count = 0;
+  for (Executable **link = &model->executables, *found; (found = *link);) {
+    if (found->is_prepared || count++ < LEAST_KEPT || (bytes += found->bytes) <= SPARE_BYTES) {
+      link = &found->next;
+      continue;
+    }
+    *link = found->next;
+    found->next = surplus;
+    surplus = found;
+  }
   return surplus;
 }
 
 void run_publish(Run *run, Executable *executable) {
   ingot_model *model = run->model;
   size_t values = formulas_value_count(&executable->first->guards);
-  executable->bytes = MAX(executable->arena.used, LEAST_BYTES);
+  executable->bytes = executable_host_bytes(executable);
   for (const Segment *segment = executable->first; segment; segment = segment->next)
     executable->bytes += segment->plan.constant_bytes;
   mutex_lock(&model->lock);

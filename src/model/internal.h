@@ -50,10 +50,11 @@ typedef struct Executable {
   Arena arena;
   uint64_t key; /* the run's, or else the segment_key of the one before `first` */
   Segment *first;
-  uint64_t bytes;    /* on the host, and of the constants that it added */
-  bool is_duplicate; /* another thread published the same first segment sooner */
-  Formulas refused;  /* if lowering failed, the guards since its last whole segment */
-  int node_count;    /* and how far it got */
+  uint64_t bytes;          /* on the host, and of the constants that it added */
+  bool is_duplicate;       /* another thread published the same first segment sooner */
+  Formulas refused;        /* if lowering failed, the guards since its last whole segment */
+  int node_count;          /* and how far it got */
+  atomic_bool is_prepared; /* the caller asked for it, so it is never dropped for its age */
   atomic_int users;
   struct Executable *next;
 } Executable;
@@ -239,6 +240,7 @@ const Segment *run_traverse(Run *run, const Traversal *how);
 const Segment *run_find_segment(Run *run, const Segment *previous);
 Executable *run_start_executable(Run *run, uint64_t key);
 void run_publish(Run *run, Executable *executable);
+uint64_t executable_host_bytes(const Executable *executable);
 void executable_release(Executable *executable);
 void executables_forget(ingot_model *model);
 

@@ -109,9 +109,18 @@ static Size free_dimension(Lowering *l, Table *named, int symbol, const char *na
   l->state.has_free_sizes = true;
   void **first = name ? table_slot(&l->arena, named, name, strlen(name)) : NULL;
   if (first && *first && size_equal(size, *(Size *)*first)) return *(Size *)*first;
-  size = size_dimension(size);
   if (first && !*first) *first = arena_copy(&l->arena, &size, sizeof size);
   return size;
+}
+
+/* Whether the input looks like pictures, whose sides then need no executables of their own where they are 1. */
+static bool holds_pictures(const Run *run, const InputPiece *piece) {
+  const ingot_model_info *info = onnx_info(run->model->onnx);
+  int free_axes = 0;
+  for (int axis = 1; axis < piece->tensor->rank; axis++) free_axes += dimension_is_free(piece->port, axis);
+  bool convolves = false;
+  for (size_t i = 0; i < info->operator_count; i++) convolves |= strstr(info->operators[i].name, "Conv") != NULL;
+  return convolves && piece->port->rank >= 4 && free_axes >= 2;
 }
 
 static Value lower_piece(Lowering *l, Table *named, const InputPiece *piece) {
@@ -120,6 +129,8 @@ static Value lower_piece(Lowering *l, Table *named, const InputPiece *piece) {
   Shape shape = shape_of(tensor->rank, tensor->shape);
   for (int axis = 0, symbol = piece->first_dimension; axis < shape.rank; axis++)
     if (dimension_is_free(port, axis)) shape.dim[axis] = free_dimension(l, named, symbol++, dimension_name(port, axis));
+  if (holds_pictures(l->run, piece)) size_mark_picture(shape.dim[0], shape.dim + 1, shape.rank - 1);
+  for (int axis = 0; axis < shape.rank; axis++) shape.dim[axis] = size_dimension(shape.dim[axis]);
   return graph_input(&l->graph, tensor->type, &shape, l->next_slot++, tensor_on_host(tensor),
                      piece->is_small ? tensor->data : NULL, piece->first_element);
 }

@@ -1,9 +1,13 @@
 #include "model/preparation.h"
 
-enum { FIRST_AXIS_MOST = 256, OTHER_AXIS_MOST = 8192, MOST_REFUSALS = 1024, MOST_SEGMENTS = 256, READING_AXES = 4 };
+enum { FIRST_AXIS_MOST = 256, OTHER_AXIS_MOST = 8192, MOST_SEGMENTS = 256, READING_AXES = 4 };
 
 /* Less than a run may take, since many threads lower at once, and for sizes that may never come. */
 enum { PLANNING_BYTES = 512 << 20 };
+
+/* The classes of sizes that the device computes multiply with each other and with those of the inputs, and mostly share
+ * their kernels. Their search ends when this many lowerings in a row have needed no new one. */
+enum { MOST_BARREN = 512 };
 
 typedef struct Opening {
   Preparation *p;
@@ -198,6 +202,15 @@ static bool is_refusal(ingot_status status) {
 }
 
 /* Needs the lock, as do the next two. */
+static void watch_kernels(Preparation *p, bool has_read) {
+  Runtime *runtime = &p->example.model->runtime;
+  mutex_lock(&runtime->lock);
+  p->barren = p->kernels < runtime->compiled.count ? 0 : p->barren + has_read;
+  p->kernels = runtime->compiled.count;
+  mutex_unlock(&runtime->lock);
+  p->space.is_shallow |= p->barren >= MOST_BARREN;
+}
+
 static void note_visit(void *context) {
   Visit *v = context;
   Preparation *p = v->p;
@@ -217,16 +230,15 @@ static void note_visit(void *context) {
   p->held.at =
       arena_grow(&p->arena, p->held.at, p->held.count, &p->held.capacity, run->executables.count, sizeof latest);
   if (!space_add(&p->space, v->point, (Region){v->path.at, v->path.count, v->status ? latest : NULL})) return;
-  while (run->executables.count) p->held.at[p->held.count++] = run->executables.at[--run->executables.count];
-  p->refusals += v->status != INGOT_OK;
+  p->bytes += executable_host_bytes(latest);
+  while (run->executables.count) {
+    Executable *held = p->held.at[p->held.count++] = run->executables.at[--run->executables.count];
+    if (held && !p->allowance) held->is_prepared = true;
+  }
   p->executables += !v->status;
+  watch_kernels(p, run->readings.count);
   /* What follows a guessed value may well be refused, and is no reason to fail. */
   p->has_compiled |= v->path.count > 0;
-}
-
-static bool is_over(const Preparation *p) {
-  return p->status || p->executables >= p->most_executables || p->refusals >= MOST_REFUSALS ||
-         (p->deadline > 0 && clock_seconds() > p->deadline);
 }
 
 static void choose_point(void *context) {
@@ -238,7 +250,7 @@ static void choose_point(void *context) {
 void preparation_work(Preparation *p) {
   Arena arena = {0};
   mutex_lock(&p->lock);
-  while (!is_over(p)) {
+  while (!p->status && p->bytes < p->most_bytes) {
     Visit v = {p, &arena};
     ingot_status status = arena_try(&p->arena, choose_point, &v);
     if (!status && !v.point) {

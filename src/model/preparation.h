@@ -7,9 +7,8 @@
 /* Set what comes before the gap, and leave the rest zero. */
 typedef struct Preparation {
   const atomic_bool *cancel;
-  int64_t *allowance; /* see Planner */
-  size_t most_executables;
-  double deadline; /* by clock_seconds; zero for none */
+  int64_t *allowance;  /* see Planner */
+  uint64_t most_bytes; /* that the executables and refusals may take */
 
   Arena arena;
   Run example; /* with copies of the tensors */
@@ -17,7 +16,9 @@ typedef struct Preparation {
   Condition changed;
   Space space;
   LIST(Executable *) held; /* for their guards */
-  size_t executables, refusals, lowering, workers;
+  size_t executables, lowering, workers;
+  uint64_t bytes;
+  size_t kernels, barren; /* the model's, and the lowerings past a reading since the last of them was added */
   bool has_compiled;
   ingot_status status, first_refusal; /* the first ends the work */
   char message[1024];

@@ -1,7 +1,7 @@
 /* ingot_model_prepare: a preparation on all cores, for the caller's example or else for the declared inputs. */
 #include "model/preparation.h"
 
-enum { MOST_WORKERS = 16, MOST_EXECUTABLES = 1024 };
+enum { MOST_WORKERS = 16, MOST_BYTES = 1 << 30 };
 
 static ingot_tensor declared_input(Run *run, const ingot_port *port) {
   if (port->is_optional) return (ingot_tensor){.kind = INGOT_TENSOR_ABSENT};
@@ -64,14 +64,15 @@ static ingot_status work_on_all_cores(Preparation *p, const ingot_prepare_option
   while (started) thread_join(threads[--started]);
   if (p->status || (!p->has_compiled && p->first_refusal))
     return fail(p->status ? p->status : p->first_refusal, "%s", p->message);
-  if (p->executables >= MOST_EXECUTABLES)
-    log_message(INGOT_LOG_WARNING, "preparing stopped at %d executables; state narrower ranges", MOST_EXECUTABLES);
+  if (p->bytes >= MOST_BYTES)
+    log_message(INGOT_LOG_WARNING, "preparing stopped when %zu executables took %d MiB; state narrower ranges",
+                p->executables, MOST_BYTES >> 20);
   return INGOT_OK;
 }
 
 static ingot_status prepare(Run *run, const ingot_prepare_options *options) {
   TRY(arena_try(run->arena, describe_example, run));
-  Preparation p = {&run->runner->cancel, NULL, MOST_EXECUTABLES};
+  Preparation p = {&run->runner->cancel, NULL, MOST_BYTES};
   ingot_status status = preparation_open(&p, run, options->ranges, options->range_count);
   if (!status) {
     background_forgo(run);

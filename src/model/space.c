@@ -45,7 +45,7 @@ static bool contains(Space *space, const Region *region, const int64_t *point) {
   for (size_t depth = 0; depth < region->length; depth++) {
     const Segment *segment = region->path[depth];
     if (!passes(space, &segment->guards)) return false;
-    if (segment->results || segment->read.count > MOST_READ_ELEMENTS) return true;
+    if (segment->results || space->is_shallow || segment->read.count > MOST_READ_ELEMENTS) return true;
     int64_t data[MOST_READ_ELEMENTS];
     space_invent(space, point, depth, segment, data);
     space->symbols =

@@ -52,6 +52,7 @@ typedef struct Space {
   size_t dimension_symbols, input_symbols;
   int64_t *symbols; /* of the inputs */
   bool stays_near;  /* the surroundings of what is known come before random points */
+  bool is_shallow;  /* a point is known if its first segment is; this may be set at any time */
 
   size_t symbol_capacity;
   LIST(int64_t) values;

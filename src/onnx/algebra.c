@@ -141,7 +141,7 @@ static Value lower_einsum(Call *c) {
         repeated |= bit(letters.label[axis]);
     for (int axis = 0; axis < terms[i].count; axis++) {
       int label = terms[i].label[axis];
-      if (!(seen & bit(label)) || size_same(sizes[label], 1)) sizes[label] = terms[i].x->shape.dim[axis];
+      if (!(seen & bit(label)) || size_equal(sizes[label], 1)) sizes[label] = terms[i].x->shape.dim[axis];
     }
     seen |= labels_of(&terms[i]);
   }

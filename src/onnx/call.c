@@ -122,7 +122,7 @@ SizeList read_float_bits(Call *c, Value x) {
 }
 
 static void require_single(Call *c, Value x) {
-  require(c, tensor_is_single(x), "%s has the shape %s, and must be one number", value_text(c, x),
+  require(c, size_equal(tensor_count(x), 1), "%s has the shape %s, and must be one number", value_text(c, x),
           shape_text(c->g, &x->shape));
 }
 

@@ -97,7 +97,7 @@ Value round_into(Call *c, Value x, ingot_type type);
 static inline int rank_of(Value x) { return x->shape.rank; }
 static inline Size size_of(Call *c, Value x, int axis) { return x->shape.dim[graph_axis(c->g, axis, rank_of(x))]; }
 static inline bool is_empty_axis(Call *c, Value x, int axis) { return size_same(size_of(c, x, axis), 0); }
-static inline bool is_unit_axis(Call *c, Value x, int axis) { return size_same(size_of(c, x, axis), 1); }
+static inline bool is_unit_axis(Call *c, Value x, int axis) { return size_equal(size_of(c, x, axis), 1); }
 static inline unsigned axes_between(int from, int to) { return ((1u << to) - 1) & ~((1u << from) - 1); }
 
 /* For sizes that weights or attributes decide: any other value of them takes another executable. */

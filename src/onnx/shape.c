@@ -173,7 +173,7 @@ static Value pad_from_inside(Call *c, Value x, int axis, Size before, Size after
   if (size_same(more, 0) || (size_same(size, 0) && size_equal(more, 0))) return x;
   require(c, !size_same(size, 0), "an empty axis can only be padded with a constant");
   Value at = plus(c, graph_iota(c->g, INGOT_INT32, size_add(size, more)), negated(before));
-  if (mode == PAD_EDGE || size_same(size, 1)) {
+  if (mode == PAD_EDGE || size_equal(size, 1)) {
     at = clamp(c, at, 0, last);
   } else if (mode == PAD_WRAP) {
     at = with(c, OP_MOD, at, size);

@@ -195,6 +195,7 @@ void builder_run(Builder *b) {
   plan_loops(b);
   b->target.plain_products = distrusts(b, NODE_MATMUL, &plan->runtime->products);
   passes_run(b);
+  planner_share_choices(b->planner);
   b->target.plain_attention = distrusts(b, NODE_ATTENTION, &plan->runtime->attention);
   if (b->target.narrow_fragment.m && distrusts(b, NODE_REDUCE, &plan->runtime->row_products))
     b->target.narrow_fragment = (ingot_matrix_shape){0};

@@ -20,6 +20,37 @@ static void add(void *context) {
   *table_slot(arena, &a->choices->by_subject, &choice->subject, sizeof choice->subject) = choice;
 }
 
+/* A tuning's choices, which have an edition, are its own. */
+static void recall_settled(const Planner *planner, Choice *choice) {
+  Runtime *runtime = planner->runtime;
+  if (planner->choices->edition) return;
+  mutex_lock(&runtime->lock);
+  const Choice *settled = table_find(&runtime->choices, &choice->subject, sizeof choice->subject);
+  if (settled && tiling_equal(&settled->timed, &choice->timed)) *choice = *settled;
+  mutex_unlock(&runtime->lock);
+}
+
+static void share(void *context) {
+  const Planner *planner = context;
+  Runtime *runtime = planner->runtime;
+  for (size_t i = 0; i < planner->choices->all.count; i++) {
+    const Choice *choice = planner->choices->all.at[i];
+    if (!choice->is_settled) continue;
+    void **known = table_slot(&runtime->arena, &runtime->choices, &choice->subject, sizeof choice->subject);
+    if (!*known) *known = NEW(&runtime->arena, Choice, 1);
+    *(Choice *)*known = *choice;
+  }
+}
+
+void planner_share_choices(const Planner *planner) {
+  Runtime *runtime = planner->runtime;
+  if (!planner->choices || planner->choices->edition) return;
+  mutex_lock(&runtime->lock);
+  ingot_status status = arena_try(&runtime->arena, share, (void *)planner);
+  mutex_unlock(&runtime->lock);
+  arena_check(planner->g->arena, status);
+}
+
 Choice *planner_choice(void *user, uint64_t subject) {
   Planner *planner = user;
   Arena *arena = planner->g->arena;
@@ -27,6 +58,7 @@ Choice *planner_choice(void *user, uint64_t subject) {
   if (!choices_find(planner->choices, subject)) {
     Addition addition = {planner->choices, {subject, .rank = INFINITY}};
     finding_recall(planner->runtime->device, subject, &addition.choice.timed, sizeof addition.choice.timed);
+    recall_settled(planner, &addition.choice);
     arena_check(arena, arena_try(planner->choices->arena, add, &addition));
   }
   return choices_find(planner->choices, subject);

@@ -41,6 +41,7 @@ typedef struct Runtime {
   Mutex lock;        /* guards the rest, and is never held for long */
   Condition settled; /* a claim has ended */
   Arena arena;
+  Table choices; /* those that are settled, by their subject */
   Table kernels; /* by the hash of their source */
   LIST(Compiled *) compiled;
   unsigned compiling;
@@ -187,6 +188,9 @@ typedef struct Planner {
   Fault fault;           /* in computing constants */
   double device_seconds; /* spent on kernels and constants */
 } Planner;
+
+/* Spares later lowerings the searches that this one has made. */
+void planner_share_choices(const Planner *planner);
 
 /* Fills the zeroed `plan`, in `arena`, with the steps that compute `outputs`, and computes the constants that they
  * need. It leaves guards. It unwinds on a failure; the plan must be cleared either way. */

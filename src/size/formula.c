@@ -80,13 +80,19 @@ Formulas formulas_finish(const FormulaWriter *writer, Arena *arena) {
   return (Formulas){code, writer->code.count};
 }
 
+/* Most guards only keep sizes positive and within the limits, and few sizes fail those. */
+static bool is_tight(const Polynomial *p) { return p->low > 2 || p->high / 4 <= p->example; }
+
 Formulas sizes_take_guards(Sizes *sizes, Arena *arena) {
   FormulaWriter writer = {sizes->arena};
-  for (size_t i = 0; i < sizes->narrowed.count; i++) {
-    Polynomial *p = sizes->narrowed.at[i];
-    put(&writer, (Instruction){CODE_GUARD, write_polynomial(&writer, p), ZERO, p->low, p->high});
-    p->narrowed = false;
-  }
+  /* A search tries the guards of many executables, so those that tell them apart come first. */
+  for (int pass = 0; pass < 2; pass++)
+    for (size_t i = 0; i < sizes->narrowed.count; i++) {
+      Polynomial *p = sizes->narrowed.at[i];
+      if (!p->narrowed || (!pass && !is_tight(p))) continue;
+      put(&writer, (Instruction){CODE_GUARD, write_polynomial(&writer, p), ZERO, p->low, p->high});
+      p->narrowed = false;
+    }
   sizes->narrowed.count = 0;
   return formulas_finish(&writer, arena);
 }

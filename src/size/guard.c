@@ -72,6 +72,12 @@ static bool stands_alone(const Polynomial *p, const Monomial *term) {
   return true;
 }
 
+static bool has_constant_ones(const Sizes *sizes) {
+  for (size_t i = 0; i < sizes->ones.count; i++)
+    if (size_is_constant(sizes->ones.at[i])) return true;
+  return false;
+}
+
 /* Solves `zero` = 0 for its latest atom, or rather for one that is then a sum of the others. */
 static void solve(Size zero) {
   if (!zero.terms) return;
@@ -91,11 +97,19 @@ static void solve(Size zero) {
   size_t atoms = p->sizes->atoms.count;
   Size solution = size_sub(((Size){0, atom->alone}), size_mul(zero, best->coefficient));
   if (p->sizes->atoms.count != atoms) return; /* something overflowed into a call, which may hide the atom */
+  Sizes *sizes = p->sizes;
+  uint64_t pinned = sizes->pinned;
   atom->solution = solution;
   atom->solved = true;
-  if (!atom->function && !solution.terms) p->sizes->pinned |= atom->symbols & UINT64_MAX >> 1;
-  p->sizes->equations++;
-  if (atom->alone->low > INT64_MIN) size_less(solution, atom->alone->low);
+  if (!atom->function && !solution.terms) sizes->pinned |= atom->symbols & UINT64_MAX >> 1;
+  sizes->equations++;
+  if (has_constant_ones(sizes)) {
+    atom->solved = false;
+    sizes->pinned = pinned;
+    sizes->equations++;
+  } else if (atom->alone->low > INT64_MIN) {
+    size_less(solution, atom->alone->low);
+  }
 }
 
 bool(size_equal)(Size a, Size b) {
@@ -116,20 +130,11 @@ Size(size_min)(Size a, Size b) { return size_less(b, a) ? b : a; }
 Size(size_max)(Size a, Size b) { return size_less(a, b) ? b : a; }
 Size size_abs(Size x) { return size_less(x, 0) ? size_mul(x, -1) : x; }
 
-int64_t size_class(Size x, int ratio, int64_t least, int64_t most) {
-  if (size_is_constant(x)) return size_example(x);
-  int64_t top = size_factor(x);
-  while (top < least || (top <= most && size_less(top, x))) top *= ratio;
-  return top;
-}
-
 int64_t size_fix(Size x) {
   int64_t value = size_example(x);
   size_equal(x, value);
   return value;
 }
-
-Size size_dimension(Size x) { return size_less(x, 2) ? (Size){size_fix(x)} : size_simplify(x); }
 
 /* Adds m, with each of its factors from `at` on written as its least value plus something that is not negative. */
 static void add_shifted(Sum *sum, const Monomial *m, int at, Monomial made, int degree) {

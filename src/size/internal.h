@@ -7,6 +7,12 @@
 /* A result beyond these becomes a call. */
 enum { MAX_DEGREE = 8, MAX_MONOMIALS = 32 };
 
+/* The symbols behind the batch, which may be NULL, and the sides of what windows slide over. */
+typedef struct Picture {
+  struct Atom *batch;
+  LIST(struct Atom *) sides;
+} Picture;
+
 /* A symbol, whose index is `how`, or a call. */
 typedef struct Atom {
   SizeFunction function;
@@ -20,6 +26,11 @@ typedef struct Atom {
   Polynomial *alone; /* 1 times the atom */
   bool solved;       /* a guard says that it equals `solution` */
   Size solution;
+
+  const Picture *picture; /* of which the symbol is a side */
+  bool is_batch;
+  int estimated_at; /* the number of equations and sides for which the next field holds */
+  int64_t estimate;
 } Atom;
 
 typedef struct Monomial {

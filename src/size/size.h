@@ -26,6 +26,9 @@ typedef struct Sizes {
   int symbol_count;
   uint64_t pinned; /* a bit for each symbol that a guard has made a constant */
   int equations;   /* that guards have solved for one of their terms */
+  uint64_t sides;  /* a bit for each symbol that is a side of a picture */
+  int side_count;
+  LIST(Size) ones; /* the dimensions that are 1 in the example, and have to stay expressions */
 } Sizes;
 
 static inline Size size_constant(int64_t value) { return (Size){value, NULL}; }
@@ -59,7 +62,14 @@ Size size_min(Size a, Size b);
 Size size_max(Size a, Size b);
 Size size_abs(Size x);
 
-/* The top of the class of sizes that x is in, or x if it is a constant. The tops are its constant factor times the
+/* What to ask in the place of x where only speed depends on the answer. That is x itself, or in a model with pictures
+ * a constant for a whole class of their sizes, which may be above or below x. */
+Size size_estimate(Size x);
+
+/* Whether x is at least `least`, where "no" costs only speed. It may be the answer for a narrow picture. */
+bool size_reaches(Size x, int64_t least);
+
+/* The top of the class that x's estimate is in, or x if it is a constant. The tops are its constant factor times the
  * powers of `ratio`, so that multiples of one expression share their guards. The first class reaches at least to
  * `least`. The one whose top is over `most` has no end. */
 int64_t size_class(Size x, int ratio, int64_t least, int64_t most);
@@ -67,8 +77,12 @@ int64_t size_class(Size x, int ratio, int64_t least, int64_t most);
 /* The value, which ties the executable to it. Free for a constant. */
 int64_t size_fix(Size x);
 
-/* x as the size of an axis: a constant if it is under 2. So whether an axis is empty or broadcast needs no guard. */
+/* x as the size of an axis: a constant if it is under 2. So whether an axis is empty or broadcast needs no guard. One
+ * that follows from a side is a constant only if it is 0, and no equation makes it the constant 1 later. */
 Size size_dimension(Size x);
+
+/* Says that windows slide along axes of these sizes. */
+void size_mark_picture(Size batch, const Size *sides, int count);
 
 /* Questions about the expression alone. They leave no guard, and "no" means "not known". */
 
