@@ -28,16 +28,13 @@ static double timed_run(Session *s) {
   return clock_seconds() - start;
 }
 
-/* Writes over the outputs of the first run, as a program that runs a model in a loop would. */
+/* As a program that runs a model in a loop would, it writes over the first run's outputs on the device, and has those
+ * on the host allocated. */
 static double timed_rerun(const Session *first, Session *again) {
   for (size_t i = 0; i < first->output_count; i++) {
     const ingot_tensor *old = &first->outputs[i];
-    again->outputs[i] = (ingot_tensor){.name = old->name,
-                                       .data = old->data,
-                                       .capacity = old->data ? ingot_tensor_bytes(old) : 0,
-                                       .buffer = old->buffer,
-                                       .offset = old->offset,
-                                       .on_device = old->on_device};
+    again->outputs[i] =
+        (ingot_tensor){.name = old->name, .buffer = old->buffer, .offset = old->offset, .on_device = old->on_device};
   }
   double seconds = timed_run(again);
   session_clear(again);

@@ -59,18 +59,23 @@ def test_a_prompt_and_a_token_share_one_form_of_each_weight(monkeypatch, dtype, 
 
 
 @pytest.mark.parametrize(
-    ("dtype", "precision", "schedule"), [(np.float32, "model", 0), (np.float32, "fp16", 7), (np.float16, "model", 7)]
+    ("dtype", "precision", "schedule"),
+    [(np.float32, "model", 0), (np.float32, "model", 7), (np.float32, "fp16", 7), (np.float16, "model", 7)],
 )
-def test_a_tied_embedding_is_held_once(monkeypatch, dtype, precision, schedule):
+@pytest.mark.parametrize("disable", [0, ingot.Feature.MATRIX])
+def test_a_tied_embedding_is_held_once(monkeypatch, dtype, precision, schedule, disable):
     monkeypatch.setenv("INGOT_SCHEDULE", str(schedule))
-    g, device = Graph(dtype=dtype), ingot.Device(disable=ingot.Feature.MATRIX_FLOAT32)  # Planes are not exact.
+    g, device = Graph(dtype=dtype), ingot.Device(disable=disable)
     table = g.Identity(g.values(4099, 520))
     rows = g.Gather(table, g.input(value=[1]))
     model = g.model(rows, g.MatMul(g.Tanh(rows), g.Transpose(table)), free=True)
     session = ingot.InferenceSession(model, device=device, precision=precision)
     for ids in ([4098], [-1, 0, 17, 15, 16, 2049]):
         feed = {"x0": np.array(ids)}
-        assert_agree(session.run(None, feed), reference(model, feed), "fp16" if schedule else "model")
+        got, want = session.run(None, feed), reference(model, feed)
+        assert_agree(got, want, "fp16" if dtype == np.float16 else precision)
+        if precision == "model":
+            np.testing.assert_array_equal(got[0], want[0])
     assert device.statistics().bytes_in_use <= 1.1 * len(model) / (2 if precision == "fp16" else 1)
     with pytest.raises(ingot.Error, match="out of range"):
         session.run(None, {"x0": np.array([4099])})

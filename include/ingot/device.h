@@ -256,8 +256,8 @@ typedef struct ingot_tensor {
 
   bool owned; /* set by the library on an output that it allocated */
 
-  bool pinned; /* for an output with no memory of its own: a large `data` may be what the GPU wrote, uncopied */
-  ingot_buffer *holder; /* set by the library: the pinned memory of such a `data` */
+  bool pinned;          /* for an output with no memory of its own: `data` will only be read, which can save a copy */
+  ingot_buffer *holder; /* set by the library: the pinned memory of a `data` that the GPU wrote itself */
 } ingot_tensor;
 
 /* The bytes that the tensor's type and shape take; SIZE_MAX if a size is negative or the product overflows. */

@@ -9,7 +9,7 @@ static void note_fork(void) { forked = true; }
 
 void watch_forks(void) {
   static bool watching;
-  if (!watching) watching = on_fork(note_fork);
+  if (!watching) watching = around_fork(NULL, NULL, note_fork);
 }
 
 static void (*volatile cancel_call)(void *handle);

@@ -12,7 +12,7 @@ static PyTypeObject *memory_type;
 static void release(ingot_tensor *tensor) {
   if (!tensor->owned)
     UNLOCKED(ingot_buffer_release(tensor->buffer));
-  else if (tensor->data)
+  else if (tensor->data && !tensor->holder)
     ingot_tensor_release(tensor); /* Giving up the GIL would cost more than freeing host memory. */
   else
     UNLOCKED(ingot_tensor_release(tensor));

@@ -136,6 +136,11 @@ void file_unmap(Mapping *mapping);
 /* Touching a large array's small pages for the first time takes several times as long as filling them. */
 void prefer_large_pages(void *data, size_t size);
 
+size_t page_bytes(void);
+
+/* Puts new pages, which are the process's own, in the place of whatever is mapped there. For a forked child. */
+bool pages_replace(void *data, size_t size);
+
 /* Files by their names in a folder that stays the same, whatever becomes of the working directory. */
 
 /* NO_FOLDER also if its mode lets others write to it. On Windows, a folder has the rights that it inherits. */
@@ -167,8 +172,8 @@ uint32_t process_id(void);
 /* Such as "Linux 6.1.0 x86_64". */
 void system_describe(char *text, size_t size);
 
-/* Calls `body` in the child of every later fork. */
-bool on_fork(void (*body)(void));
+/* Calls those that are not NULL at every later fork: the first before it, and the others after. */
+bool around_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void));
 
 /* Until interrupt_unwatch, the next Ctrl-C goes to the handler that it had, and then calls `body`. */
 void interrupt_watch(void (*body)(void));

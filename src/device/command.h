@@ -100,6 +100,11 @@ void verdict_remember(ingot_device *device, uint64_t subject, Verdict verdict);
 /* Add an owner, who calls the handle's release function. */
 ingot_device *device_retain(ingot_device *device);
 ingot_buffer *buffer_retain(ingot_buffer *buffer);
+
+/* Memory in a new `holder` that the GPU writes and the caller of the library keeps, or NULL if there is none to spare.
+ * It is read after buffer_invalidate. */
+void *loan_take(ingot_device *device, size_t size, bool is_only_read, ingot_buffer **holder);
+void loan_end(ingot_buffer *holder);
 ingot_kernel *kernel_retain(ingot_kernel *kernel);
 
 #endif

@@ -1,4 +1,5 @@
 #include "base/builtins.h"
+#include "device/command.h"
 
 #include <ingot/device.h>
 #include <stdlib.h>
@@ -20,8 +21,10 @@ void ingot_tensor_release(ingot_tensor *tensor) {
   if (!tensor || !tensor->owned) return;
   for (size_t i = 0; i < tensor->item_count; i++) ingot_tensor_release(&tensor->items[i]);
   free(tensor->items);
-  if (!tensor->holder) free(tensor->data);
-  ingot_buffer_release(tensor->holder);
+  if (tensor->holder)
+    loan_end(tensor->holder);
+  else
+    free(tensor->data);
   ingot_buffer_release(tensor->buffer);
   ingot_image_release(tensor->image);
   *tensor = (ingot_tensor){.name = tensor->name, .on_device = tensor->on_device, .pinned = tensor->pinned};

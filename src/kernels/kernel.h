@@ -115,6 +115,9 @@ void kernel_tile_products(Schedule *s, const Target *target);
 /* The right operand of such a product, in the order in which matrix units take it. */
 Value kernel_pack(Graph *g, const Product *p, Value b, bool planes, const Target *target);
 
+/* Whether an embedding looks rows up in the weights. They then need a form that keeps their values as they are. */
+bool kernel_is_tied(Value weights);
+
 /* Makes an embedding read its table in the form that a prepared product has of it. */
 void kernel_tie_tables(Schedule *s, const Target *target);
 

@@ -22,14 +22,16 @@ bool suits_matrix_units(const Graph *g, const Node *node, const Target *target) 
   /* Planes need the scale of each column ahead of the run. If sizes are free, few rows use the planes that many need,
    * so that the weights have one form. */
   bool shares = packed_once && g->state->has_free_sizes && size_less(FEW_ROWS, p->n);
-  return target->planes && node->type == INGOT_FLOAT32 && constant && (shares || is_ample(p));
+  return target->planes && node->type == INGOT_FLOAT32 && constant && !kernel_is_tied(node->input[1]) &&
+         (shares || is_ample(p));
 }
 
 /* Over fewer terms, the errors of sums in fp16 would not average out. */
 static bool suits_pairs(const Graph *g, const Node *node, const Target *target) {
   const Product *p = &node->u.product;
   return target->pairs && product_takes_halves(g->state, node) && !p->quantised && !node->constant && p->fixed &&
-         !node->input[1]->node->is_inflated && p->k.constant >= FEWEST_PAIRED_TERMS && p->n.constant > FEW_ROWS;
+         !node->input[1]->node->is_inflated && p->k.constant >= FEWEST_PAIRED_TERMS && p->n.constant > FEW_ROWS &&
+         !kernel_is_tied(node->input[1]);
 }
 
 /* Whether the result goes by elementwise steps into a reduction of its rows, as into a normalisation. */

@@ -59,8 +59,8 @@ static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
   if (r->across) r->sharers = MIN(r->sharers, count < 64 ? limit : 32);
   r->threads = MAX(r->across ? MIN(most, 8 * r->sharers) : r->sharers, MIN(128, most));
   int64_t passes = ceil_div(length, r->sharers);
-  bool bounded = !classed || (length <= LONGEST_CLASS && size_surely_less(r->length, length + 1));
-  r->passes = passes * r->lanes <= MAX_HELD && bounded ? (int)passes : 0;
+  bool fits = passes * r->lanes <= MAX_HELD && (!classed || length <= LONGEST_CLASS);
+  r->passes = fits && (!classed || size_stays_within(r->length, length)) ? (int)passes : 0;
 }
 
 static Rows find_rows(Emitter *e) {

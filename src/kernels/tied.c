@@ -2,8 +2,18 @@
  * product reads, so that the device holds the table once. */
 #include "kernels/kernel.h"
 
-/* Whether the constant is a product's form of a matrix [k, n] that has a table's rows as its columns. Planes are not
- * exact, and so cannot stand for the table. */
+static bool is_embedding(const Node *node, const Node *table) {
+  return node->kind == NODE_TAKE && node->input[0]->node == table && node->is_activation && !node->chosen;
+}
+
+bool kernel_is_tied(Value weights) {
+  const Node *table = weights->node;
+  for (const Use *use = table->is_inflated ? NULL : table->plan.uses; use; use = use->next)
+    if (is_embedding(use->node, table)) return true;
+  return false;
+}
+
+/* Whether the constant is a product's form of a matrix [k, n] that has a table's rows as its columns. */
 static bool is_form(const Node *node) {
   bool packs = node->kind == NODE_PACK && !node->u.product.tiling.planes;
   if (!node->plan.fixed || !(packs || (node_is_map(node, OP_COPY) && node->keep))) return false;
@@ -74,8 +84,7 @@ void kernel_tie_tables(Schedule *s, const Target *target) {
     if (!table || table->epoch != form->epoch) continue;
     for (const Use *use = table->plan.uses; use; use = use->next) {
       Node *take = use->node;
-      int axis =
-          take->kind == NODE_TAKE && take->is_activation && !take->chosen ? width_axis(take, form->input[0]) : -1;
+      int axis = is_embedding(take, table) ? width_axis(take, form->input[0]) : -1;
       if (axis < 0) continue;
       s->g->origin = take->origin;
       look_up_in(s->g, take, form, axis, target);

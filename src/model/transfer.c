@@ -7,7 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALIGNMENT = 256, PINNED_BYTES = 64 << 10, SMALL_TEMPORARY_BYTES = 256 << 10 };
+enum { ALIGNMENT = 256, SMALL_TEMPORARY_BYTES = 256 << 10 };
+
+/* The least outputs that stay where the GPU wrote them. Kept ones give each run another address, and so no recording.
+ */
+enum { PINNED_BYTES = 64 << 10, KEPT_PINNED_BYTES = 256 << 10 };
+
+/* An input from this size on crosses the link in pieces, while the host still copies the rest. */
+enum { STREAMED_BYTES = 4 << 20, SENT_BYTES = 1 << 20 };
 
 static size_t staged_size(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
@@ -58,6 +65,35 @@ static Binding bind_device_input(Run *run, const ingot_tensor *input, const char
   return (Binding){copy, 0, bytes};
 }
 
+typedef struct Sending {
+  ingot_stream *stream;
+  Binding staged;
+  ingot_buffer *to;
+  size_t sent;
+  ingot_status status;
+} Sending;
+
+static void send_arrived(void *context, size_t bytes) {
+  Sending *s = context;
+  if (s->status || (bytes < s->sent + SENT_BYTES && bytes < s->staged.size)) return;
+  s->status = ingot_copy(s->stream, s->to, s->sent, s->staged.buffer, s->staged.offset + s->sent, bytes - s->sent);
+  if (!s->status) s->status = ingot_stream_flush(s->stream);
+  s->sent = bytes;
+}
+
+static Binding bind_host_input(Run *run, const ingot_tensor *input, Binding staged) {
+  const ingot_model *model = run->model;
+  bool has_link = !ingot_device_describe(model->runtime.device)->unified_memory || model->pick;
+  if (!has_link || staged.size < STREAMED_BYTES) {
+    workers_copy(host_address(staged), input->data, staged.size);
+    return staged;
+  }
+  Sending s = {run->runner->context.stream, staged, run_temporary(run, staged.size)};
+  workers_stream(host_address(staged), input->data, staged.size, send_arrived, &s);
+  arena_check(run->arena, s.status);
+  return (Binding){s.to, 0, staged.size};
+}
+
 void run_bind_inputs(Run *run) {
   ingot_buffer **staged = &run->runner->staged_inputs;
   size_t total = 0, offset = 0;
@@ -71,8 +107,8 @@ void run_bind_inputs(Run *run) {
     const ingot_tensor *input = run->pieces.at[i].tensor;
     Binding binding = {*staged, offset, ingot_tensor_bytes(input)};
     if (tensor_on_host(input)) {
-      workers_copy(host_address(binding), input->data, binding.size);
       offset += staged_size(binding.size);
+      binding = bind_host_input(run, input, binding);
     } else if (binding.size) {
       binding = bind_device_input(run, input, run->pieces.at[i].port->name);
     }
@@ -113,15 +149,17 @@ static void *allocated(Run *run, void *memory, size_t size) {
   return memory;
 }
 
-static bool stays_pinned(const ingot_tensor *output) {
-  return output->pinned && output_on_host(output) && !output->data && ingot_tensor_bytes(output) >= PINNED_BYTES;
+static bool pin_output(Run *run, ingot_tensor *output) {
+  size_t bytes = ingot_tensor_bytes(output);
+  if (output->data || bytes < (output->pinned ? PINNED_BYTES : KEPT_PINNED_BYTES)) return false;
+  output->data = loan_take(run->model->runtime.device, bytes, output->pinned, &output->holder);
+  output->owned |= output->data != NULL;
+  return output->data;
 }
 
-static Binding bind_pinned_output(Run *run, ingot_tensor *output, size_t bytes) {
-  output->owned = true;
-  arena_check(run->arena, runtime_reserve(&run->model->runtime, &output->holder, bytes, MEMORY_READBACK));
-  output->data = ingot_buffer_data(output->holder);
-  return hold(run, (Binding){output->holder, 0, bytes});
+static Binding bind_pinned_output(Run *run, const ingot_tensor *output, size_t bytes) {
+  const char *start = ingot_buffer_data(output->holder);
+  return hold(run, (Binding){output->holder, (size_t)((char *)output->data - start), bytes});
 }
 
 /* Gives the output its kind, types and shapes, and returns the bytes that it needs staged. */
@@ -145,7 +183,7 @@ static size_t shape_output(Run *run, size_t index, const Result *result, const i
     piece->on_device = output->on_device;
     for (int axis = 0; axis < INGOT_MAX_RANK; axis++)
       piece->shape[axis] = axis < piece->rank ? formula_value(result->pieces[i].dim[axis], values) : 0;
-    if (output_on_host(piece) && !stays_pinned(piece)) staged += staged_size(ingot_tensor_bytes(piece));
+    if (output_on_host(piece) && !pin_output(run, piece)) staged += staged_size(ingot_tensor_bytes(piece));
   }
   return staged;
 }
@@ -172,7 +210,7 @@ void run_bind_outputs(Run *run, const Segment *last) {
     for (size_t j = 0; j < last->results[i].count; j++) {
       ingot_tensor *piece = TENSOR_PIECE(&run->outputs[i], j);
       Binding binding = {*staged, offset, ingot_tensor_bytes(piece)};
-      if (stays_pinned(piece)) {
+      if (piece->holder) {
         binding = bind_pinned_output(run, piece, binding.size);
       } else if (output_on_host(piece)) {
         provide_host_output(run, piece, binding.size, run_output_name(run, i));

@@ -140,3 +140,7 @@ bool size_reaches(Size x, int64_t least) {
     return false;
   return !size_less(x, least);
 }
+
+bool size_stays_within(Size x, int64_t most) {
+  return size_is_linear(x) ? !size_less(most, x) : size_surely_less(x, most + 1);
+}

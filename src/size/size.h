@@ -69,6 +69,9 @@ Size size_estimate(Size x);
 /* Whether x is at least `least`, where "no" costs only speed. It may be the answer for a narrow picture. */
 bool size_reaches(Size x, int64_t least);
 
+/* The same for at most `most`. It may be the answer for a product of sides, which each layer rounds in its own way. */
+bool size_stays_within(Size x, int64_t most);
+
 /* The top of the class that x's estimate is in, or x if it is a constant. The tops are its constant factor times the
  * powers of `ratio`, so that multiples of one expression share their guards. The first class reaches at least to
  * `least`. The one whose top is over `most` has no end. */

@@ -95,6 +95,12 @@ void prefer_large_pages(void *data, size_t size) {
 #endif
 }
 
+size_t page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
+
+bool pages_replace(void *data, size_t size) {
+  return mmap(data, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1, 0) != MAP_FAILED;
+}
+
 Folder folder_open_private(const char *path) {
   Folder folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   struct stat status;

@@ -102,7 +102,9 @@ void system_describe(char *text, size_t size) {
   snprintf(text, size, "%s %s %s", host.sysname, host.release, host.machine);
 }
 
-bool on_fork(void (*body)(void)) { return !pthread_atfork(NULL, NULL, body); }
+bool around_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+  return !pthread_atfork(before, in_parent, in_child);
+}
 
 static struct sigaction earlier_action;
 static void (*volatile interrupt_body)(void);

@@ -161,6 +161,13 @@ void file_unmap(Mapping *mapping) {
 /* Large pages need a privilege here. */
 void prefer_large_pages(void *data, size_t size) { (void)data, (void)size; }
 
+size_t page_bytes(void) { return 4096; }
+
+bool pages_replace(void *data, size_t size) {
+  (void)data, (void)size;
+  return false;
+}
+
 /* A folder is its absolute path. */
 
 Folder folder_open_private(const char *path) {

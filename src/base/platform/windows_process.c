@@ -223,8 +223,8 @@ void system_describe(char *text, size_t size) {
            machine ? machine : "");
 }
 
-bool on_fork(void (*body)(void)) {
-  (void)body;
+bool around_fork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void)) {
+  (void)before, (void)in_parent, (void)in_child;
   return true;
 }
 
