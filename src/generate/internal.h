@@ -55,11 +55,11 @@ typedef struct Batch {
 } Batch;
 
 /* Pinned inputs. One set is filled while a run reads the other. */
-typedef struct Step {
+typedef struct QueuedStep {
   ingot_buffer *feeds[FEEDS];
   ingot_run *run;    /* until it has been waited for */
   ingot_event *done; /* after the sampler */
-} Step;
+} QueuedStep;
 
 struct ingot_generator {
   Arena arena;
@@ -74,7 +74,7 @@ struct ingot_generator {
   Sampler sampler;
   Sequence *sequences;
   ingot_tensor *inputs, *outputs;
-  Step steps[SIDES];
+  QueuedStep steps[SIDES];
   Batch batch;                /* of the steps that are queued */
   uint64_t started, finished; /* steps */
   uint64_t prompt_tokens;

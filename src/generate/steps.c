@@ -13,7 +13,7 @@ enum { POSITION_AXES = 3 };
 ingot_status steps_open(ingot_generator *g) {
   size_t tokens = MAX(g->chunk, g->info.sequences);
   size_t counts[FEEDS] = {tokens, g->info.sequences * g->info.context, POSITION_AXES * tokens};
-  for (Step *step = g->steps; step < g->steps + SIDES; step++) {
+  for (QueuedStep *step = g->steps; step < g->steps + SIDES; step++) {
     TRY(ingot_event_create(g->device, &step->done));
     for (int feed = 0; feed < FEEDS; feed++) {
       ingot_buffer_desc desc = {counts[feed] * sizeof(int64_t), INGOT_MEMORY_HOST};
@@ -23,9 +23,9 @@ ingot_status steps_open(ingot_generator *g) {
   return INGOT_OK;
 }
 
-static Step *step_at(ingot_generator *g, uint64_t number) { return &g->steps[number % SIDES]; }
+static QueuedStep *step_at(ingot_generator *g, uint64_t number) { return &g->steps[number % SIDES]; }
 
-static ingot_status end_run(Step *step) {
+static ingot_status end_run(QueuedStep *step) {
   ingot_run *run = step->run;
   step->run = NULL;
   return run ? ingot_run_wait(run) : INGOT_OK;
@@ -42,7 +42,7 @@ static void drop_steps(ingot_generator *g) {
 
 void steps_close(ingot_generator *g) {
   drop_steps(g);
-  for (Step *step = g->steps; step < g->steps + SIDES; step++) {
+  for (QueuedStep *step = g->steps; step < g->steps + SIDES; step++) {
     ingot_event_release(step->done);
     for (int feed = 0; feed < FEEDS; feed++) ingot_buffer_release(step->feeds[feed]);
   }

@@ -1,6 +1,5 @@
 /* Loading and releasing models. */
 #include "model/internal.h"
-#include "model/source.h"
 
 #include <stdlib.h>
 
@@ -92,8 +91,6 @@ void ingot_model_release(ingot_model *model) {
   mutex_destroy(&model->lock);
   free(model);
 }
-
-const OnnxModel *model_source(const ingot_model *model) { return model->onnx; }
 
 const ingot_model_info *ingot_model_describe(const ingot_model *model) { return onnx_info(model->onnx); }
 

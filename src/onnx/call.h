@@ -32,7 +32,7 @@ typedef enum Probe { NO_PROBE, PROBE_AS_IS, PROBE_FILLED } Probe;
 struct Call {
   Graph *g;
   const OnnxModel *model;
-  const Step *step;
+  const Statement *step;
   Frame *frame;
   int opset, variant;
 

@@ -39,7 +39,7 @@ static void check_types(Reader *r) {
 
 typedef struct Checking {
   Reader *r;
-  const Step *step;
+  const Statement *step;
   size_t nodes;
   Arena arena; /* of the rehearsal */
   Rehearsal rehearsal;
@@ -55,7 +55,7 @@ static void check_signatures(void *context) {
   }
 }
 
-static bool has_references(const Step *step) {
+static bool has_references(const Statement *step) {
   for (size_t i = 0; i < step->attributes.count; i++)
     if (step->attributes.at[i].reference) return true;
   return false;
@@ -66,7 +66,7 @@ static void prepare_steps(void *context) {
   Graph g = {c->r->arena};
   for (size_t i = 0; i < c->r->bodies.count; i++) {
     const Body *body = c->r->bodies.at[i];
-    for (Step *step = body->steps; step < body->steps + body->step_count; step++) {
+    for (Statement *step = body->steps; step < body->steps + body->step_count; step++) {
       c->step = step;
       reader_check_cancel(c->r);
       if (step->op->prepare && !has_references(step))

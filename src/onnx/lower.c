@@ -14,8 +14,8 @@ typedef struct Lowering {
   Rehearsal *rehearsal;
 
   Probe probe;
-  const Call *call; /* the innermost */
-  const Step *step; /* the same one's; it outlives the stack, for the message of a failure */
+  const Call *call;      /* the innermost */
+  const Statement *step; /* the same one's; it outlives the stack, for the message of a failure */
   int64_t steps;
 } Lowering;
 
@@ -27,7 +27,7 @@ int64_t count_steps(Call *c, int64_t steps) {
   return l->steps += steps;
 }
 
-static bool is_needed(const Frame *frame, const Step *step) {
+static bool is_needed(const Frame *frame, const Statement *step) {
   for (size_t i = 0; i < step->outputs.count; i++)
     if (frame->needed[step->outputs.at[i]]) return true;
   return false;
@@ -47,7 +47,7 @@ static void list_live(Graph *g, void *lowering) {
   for (const Call *c = ((Lowering *)lowering)->call; c; c = c->outer) {
     keep_slots(g, c->frame, c->step->outputs);
     keep_slots(g, c->frame, c->body->outputs);
-    for (const Step *step = c->step; step < c->body->steps + c->body->step_count; step++)
+    for (const Statement *step = c->step; step < c->body->steps + c->body->step_count; step++)
       if (is_needed(c->frame, step)) keep_slots(g, c->frame, step->reads);
   }
 }
@@ -88,7 +88,7 @@ bool rehearsal_failure_stands(const Rehearsal *rehearsal, const Arena *arena, in
 }
 
 static void rehearse_step(Call *c) {
-  const Step *step = c->step;
+  const Statement *step = c->step;
   bool *unknown = c->rehearsal->unknown, skipped = false;
   for (size_t i = 0; i < step->reads.count; i++) skipped |= unknown[step->reads.at[i]];
   ingot_status status = skipped ? INGOT_ERROR_CANCELLED : attempt(c, lower_step, c);
@@ -100,7 +100,7 @@ static void rehearse_step(Call *c) {
 static void run_body(Lowering *l, Closure graph, const OnnxValue *inputs) {
   const Body *body = graph.body;
   Frame *frame = graph.frame;
-  const Step *outer_step = l->step;
+  const Statement *outer_step = l->step;
   Call call = {l->g, l->model, .frame = frame, .opset = frame->function->opset, .body = body, .outer = l->call};
   call.depth = l->call ? l->call->depth + 1 : 1;
   call.rehearsal = l->rehearsal;
@@ -110,7 +110,7 @@ static void run_body(Lowering *l, Closure graph, const OnnxValue *inputs) {
 
   for (size_t i = 0; i < body->inputs.count; i++) frame->values[body->inputs.at[i]] = inputs[i];
   for (size_t at = body->step_count; at--;) {
-    const Step *step = &body->steps[at];
+    const Statement *step = &body->steps[at];
     if (!is_needed(frame, step)) continue;
     for (size_t i = 0; i < step->reads.count; i++) frame->needed[step->reads.at[i]] = true;
     for (size_t i = 0; i < step->outputs.count; i++) frame->values[step->outputs.at[i]] = (OnnxValue){0};
@@ -232,7 +232,7 @@ static void lower_main(void *lowering) {
       graph_fail(l->g, "the output '%s' has no value", result_name(&l->model->info, l->wanted[i]));
 }
 
-void blame_step(const Step *step) { error_set("%s node '%s': %s", step->type, step->name, ingot_last_error()); }
+void blame_step(const Statement *step) { error_set("%s node '%s': %s", step->type, step->name, ingot_last_error()); }
 
 static void lower(Lowering *l) {
   Graph *g = l->g;

@@ -147,7 +147,7 @@ static Attributes read_attributes(Reader *r, Scope *scope, IngotPb__Attribute *c
 }
 
 /* The row that lowers the node, and its entry in the info. */
-static void bind_operator(Reader *r, const IngotPb__Node *node, Step *step) {
+static void bind_operator(Reader *r, const IngotPb__Node *node, Statement *step) {
   Callee *callee = find_callee(r, node->domain, node->op_type, node->overload);
   step->op = callee->op;
   step->custom = callee->custom;
@@ -172,7 +172,7 @@ static bool is_plain_constant(const IngotPb__Node *node) {
 
 /* A node on its way to its place in the order. */
 typedef struct Unsorted {
-  Step step;
+  Statement step;
   Name **reads;
   size_t visited; /* of `reads` */
   enum { WAITING, OPEN, PLACED } state;
@@ -219,7 +219,7 @@ static void resolve_inputs(Reader *r, Scope *scope, const IngotPb__Node *node, U
 /* Depth first, so that a file in order keeps its order; on a stack of its own, as a chain can be very long. */
 static void sort_steps(Reader *r, Unsorted *nodes, size_t count, Body *body) {
   Unsorted **stack = NEW(&r->scratch, Unsorted *, count);
-  body->steps = NEW(r->arena, Step, count);
+  body->steps = NEW(r->arena, Statement, count);
   for (size_t root = 0, depth = 0; root < count; root++) {
     if (nodes[root].state == WAITING) stack[depth++] = &nodes[root];
     while (depth) {
@@ -298,7 +298,7 @@ static void list_values(Reader *r) {
   ingot_value *values = NEW(r->arena, ingot_value, slots);
   model->results = (Slots){NEW(r->arena, Slot, body->outputs.count + slots), body->outputs.count};
   memcpy(model->results.at, body->outputs.at, body->outputs.count * sizeof(Slot));
-  for (const Step *step = body->steps; step < body->steps + body->step_count; step++)
+  for (const Statement *step = body->steps; step < body->steps + body->step_count; step++)
     for (size_t i = 0; i < step->outputs.count; i++) {
       Slot slot = step->outputs.at[i];
       if (slot == SLOT_OMITTED_OUTPUT) continue;
@@ -309,7 +309,7 @@ static void list_values(Reader *r) {
   model->info.value_count = count;
 }
 
-static ingot_keys keys_of(const Step *step) {
+static ingot_keys keys_of(const Statement *step) {
   for (const Attribute *a = step->attributes.at; a < step->attributes.at + step->attributes.count; a++)
     if (a->count && !strncmp(a->name, "classlabels_", strlen("classlabels_")))
       return (ingot_keys){a->ints, a->strings, a->ints || a->strings ? a->count : 0};
@@ -322,7 +322,7 @@ static void list_maps(Reader *r) {
   const Body *body = &r->model->main.body;
   const Operator *zip_map = operator_find(ML "ZipMap");
   ingot_keys *of_slot = NEW(&r->scratch, ingot_keys, r->model->main.weights.count);
-  for (const Step *step = body->steps; step < body->steps + body->step_count; step++)
+  for (const Statement *step = body->steps; step < body->steps + body->step_count; step++)
     if (step->op == zip_map && step->outputs.count) of_slot[step->outputs.at[0]] = keys_of(step);
   ingot_keys *keys = NEW(r->arena, ingot_keys, info->output_count);
   ingot_port *ports = arena_copy(r->arena, info->outputs, info->output_count * sizeof *ports);

@@ -64,7 +64,7 @@ typedef struct Attributes {
 typedef struct Function Function;
 
 /* One node of the file. */
-typedef struct Step {
+typedef struct Statement {
   const Operator *op;
   const char *name, *type;
   Slots inputs, outputs;
@@ -74,10 +74,10 @@ typedef struct Step {
   const Function *function;
   const ingot_operator *custom;
   const void *prepared; /* NULL if an attribute comes from the caller of a function */
-} Step;
+} Statement;
 
 /* Puts the node's name before the latest error's message. */
-void blame_step(const Step *step);
+void blame_step(const Statement *step);
 
 /* The word for an element type of ONNX that Ingot lacks, as in "has string type". */
 const char *unsupported_type_name(int64_t type);
@@ -85,7 +85,7 @@ const char *unsupported_type_name(int64_t type);
 struct Body {
   Slots inputs, outputs;
   const ingot_port *ports; /* the outputs as a nested graph declares them */
-  Step *steps;             /* each after those that it reads */
+  Statement *steps;        /* each after those that it reads */
   size_t step_count;
 };
 

@@ -29,7 +29,7 @@ static Word port_at(const char *list, size_t index) {
   return word;
 }
 
-static Word attribute_named(const Step *step, const char *name) {
+static Word attribute_named(const Statement *step, const char *name) {
   const char *list = strchr(step->op->signature, ';');
   Word word = word_at(list ? list + 1 : "");
   while (word.length && !spells(word, name)) word = next_word(word);
@@ -44,11 +44,11 @@ static int place_among_values(Word word, const char *value) {
   return -1;
 }
 
-int signature_choice(const Step *step, const char *name, const char *value) {
+int signature_choice(const Statement *step, const char *name, const char *value) {
   return place_among_values(attribute_named(step, name), value);
 }
 
-const char *signature_input(Arena *arena, const Step *step, size_t index) {
+const char *signature_input(Arena *arena, const Statement *step, size_t index) {
   Word role = port_at(step->op->signature ? step->op->signature : "", index);
   const char *name = index < step->inputs.count ? step->input_names[index] : "";
   if (!role.length || role.mark == '*') return *name ? arena_format(arena, "the input '%s'", name) : "an input";
@@ -56,7 +56,7 @@ const char *signature_input(Arena *arena, const Step *step, size_t index) {
                : arena_format(arena, "the input %.*s", role.length, role.at);
 }
 
-void signature_check_value(Arena *arena, const Step *step, const char *name, const Attribute *given) {
+void signature_check_value(Arena *arena, const Statement *step, const char *name, const Attribute *given) {
   Word word = attribute_named(step, name);
   if (word.mark != '=' || !given || given->reference) return;
   bool is_type = place_among_values(word, "TYPE") >= 0;
@@ -77,7 +77,7 @@ void signature_check_value(Arena *arena, const Step *step, const char *name, con
     arena_fail(arena, INGOT_ERROR_UNSUPPORTED, "'%s' is not a supported value of the attribute '%s'", value, name);
 }
 
-static void check_inputs(Arena *arena, const Step *step) {
+static void check_inputs(Arena *arena, const Statement *step) {
   for (size_t i = 0;; i++) {
     Word role = port_at(step->op->signature, i);
     bool given = i < step->inputs.count && step->inputs.at[i] != SLOT_OMITTED_INPUT;
@@ -89,7 +89,7 @@ static void check_inputs(Arena *arena, const Step *step) {
   }
 }
 
-void signature_check(Arena *arena, const Step *step) {
+void signature_check(Arena *arena, const Statement *step) {
   if (!step->op->signature) return;
   for (size_t i = 0; i < step->attributes.count; i++) {
     const Attribute *a = &step->attributes.at[i];

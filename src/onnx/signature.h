@@ -13,13 +13,13 @@
 #include "onnx/program.h"
 
 /* These unwind. The first leaves the values of attributes that refer to a function's caller to the second. */
-void signature_check(Arena *arena, const Step *step);
-void signature_check_value(Arena *arena, const Step *step, const char *name, const Attribute *given);
+void signature_check(Arena *arena, const Statement *step);
+void signature_check_value(Arena *arena, const Statement *step, const char *name, const Attribute *given);
 
 /* The place of `value` among the attribute's supported values, or -1. */
-int signature_choice(const Step *step, const char *name, const char *value);
+int signature_choice(const Statement *step, const char *name, const char *value);
 
 /* For messages: "the input 'conv.weight' (W)". */
-const char *signature_input(Arena *arena, const Step *step, size_t index);
+const char *signature_input(Arena *arena, const Statement *step, size_t index);
 
 #endif
