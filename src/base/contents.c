@@ -62,7 +62,7 @@ static const uint64_t *run_pass(Arena *scratch, Pass pass) {
   for (size_t i = 0; i < job->count; i++)
     for (size_t offset = 0; offset < job->all[i]->size; offset += PIECE_BYTES)
       *PUSH(scratch, pass.pieces) = (Piece){i, offset};
-  arena_check(scratch, workers_run(&(Work){visit_piece, report, &pass, pass.pieces.count}));
+  arena_check(scratch, workers_run(&(Work){visit_piece, report, &pass, pass.pieces.count, job->most_threads}));
   uint64_t *hashes = NEW(scratch, uint64_t, job->count);
   for (size_t i = 0; i < pass.pieces.count; i++) {
     const Piece *piece = &pass.pieces.at[i];

@@ -28,6 +28,7 @@ typedef struct ContentsJob {
   ingot_status (*take)(void *user, size_t index, size_t offset, const void *data, size_t size);
   void (*progress)(void *user, size_t done, size_t total);
   void *user;
+  size_t most_threads; /* see Work */
 } ContentsJob;
 
 /* The hash of each, for its `hash`. Both functions unwind on a failure. */

@@ -101,6 +101,8 @@ void verdict_remember(ingot_device *device, uint64_t subject, Verdict verdict);
 ingot_device *device_retain(ingot_device *device);
 ingot_buffer *buffer_retain(ingot_buffer *buffer);
 
+uint64_t pool_budget(const ingot_device *device); /* zero for none */
+
 /* Memory in a new `holder` that the GPU writes and the caller of the library keeps, or NULL if there is none to spare.
  * It is read after buffer_invalidate. */
 void *loan_take(ingot_device *device, size_t size, bool is_only_read, ingot_buffer **holder);

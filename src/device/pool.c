@@ -178,6 +178,8 @@ bool pool_relieve(ingot_device *device, int step) {
   return true;
 }
 
+uint64_t pool_budget(const ingot_device *device) { return device->pool.budget; }
+
 ingot_status pool_reserve(ingot_device *device, size_t bytes) {
   uint64_t budget = device->pool.budget, taken = device->totals.bytes_reserved;
   do {

@@ -9,6 +9,9 @@
 /* A batch's weights are this share of the constants, unless they are few or one weight is larger. */
 enum { BATCH_SHARE = 24, LEAST_BATCH_BYTES = 16 << 20 };
 
+/* A thread that reads weights holds pinned memory, which the pool cannot take back for another. */
+enum { BUDGET_PER_READER = 64 << 20 };
+
 static Constant *acquire(Runtime *runtime, uint64_t key, bool *ready) {
   mutex_lock(&runtime->lock);
   Constant **link = &runtime->constants[key % CONSTANT_BUCKETS];
@@ -239,7 +242,9 @@ static void run_batch(void *context) {
     contents[reads] = contents_of(needs[i].node);
     reads += contents[reads] != NULL;
   }
-  contents_read(g->arena, &(ContentsJob){contents, reads, g->state->cancel, upload_piece, NULL, &(Upload){buffers}});
+  size_t threads = (size_t)ceil_div((int64_t)MIN(pool_budget(runtime->device), INT64_MAX / 2), BUDGET_PER_READER);
+  contents_read(g->arena,
+                &(ContentsJob){contents, reads, g->state->cancel, upload_piece, NULL, &(Upload){buffers}, threads});
   if (batch->computes) errand_run(&batch->errand);
   mutex_lock(&runtime->lock);
   for (size_t i = 0; i < count; i++) needs[i].constant->ready = true;
