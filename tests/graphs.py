@@ -1,5 +1,7 @@
 """Builds ONNX graphs from calls, and compares Ingot with ONNX Runtime on them."""
 
+import random
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -120,3 +122,25 @@ def check_on_device(model, feed, device=None):
     for got, want in zip(session.run(None, tensors, on_device=True), expected, strict=True):
         assert_agree([got.numpy()], [want], "fp16" if want.dtype == np.float16 else "model")
     return [row.kernel for row in session.profile(tensors, on_device=True)]
+
+
+class Grower:
+    """Grows a random graph. Each step adds an operator on a value, and gives the result's name and shape, or None if it
+    does not apply. A subclass has the `choices` of size, and makes a `fresh` input or weight of a shape."""
+
+    def __init__(self, seed):
+        self.g, self.random, self.values = Graph(seed), random.Random(seed), []
+
+    def size(self):
+        return self.random.choice(self.choices)
+
+    def axis(self, shape):
+        return self.random.randrange(len(shape))
+
+    def partner(self, shape):
+        earlier = [name for name, other in self.values if other == shape]
+        return self.random.choice(earlier) if earlier and self.random.random() < 0.7 else self.fresh(shape)
+
+    def transpose(self, x, shape):
+        order = self.random.sample(range(len(shape)), len(shape))
+        return self.g.Transpose(x, perm=order), [shape[i] for i in order]

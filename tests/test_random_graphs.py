@@ -9,32 +9,21 @@ import numpy as np
 import pytest
 
 import bounds
+import graphs
 import ingot
 from graphs import Graph, mostly_slow
 
 SEEDS = range(int(os.environ.get("GRAPHS", "48")))
 
 
-class Grower:
-    """Each step adds an operator on a recent value, and gives its name and shape, or None if it does not apply."""
-
+class Grower(graphs.Grower):
     def __init__(self, seed):
-        self.g, self.random = Graph(seed), random.Random(seed)
-        self.sizes = [1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 33] + [0] * (seed % 8 == 7)
+        super().__init__(seed)
+        self.choices = [1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 33] + [0] * (seed % 8 == 7)
         shape = [self.size() for _ in range(self.random.randint(1, 4))]
         self.values = [(self.g.input(*shape), shape)]
 
-    def size(self):
-        return self.random.choice(self.sizes)
-
-    def axis(self, shape):
-        return self.random.randrange(len(shape))
-
-    def partner(self, shape):
-        """An earlier value of that shape, or a new input or weight."""
-        earlier = [name for name, other in self.values if other == shape]
-        if earlier and self.random.random() < 0.7:
-            return self.random.choice(earlier)
+    def fresh(self, shape):
         return self.g.input(*shape) if self.random.random() < 0.5 else self.g.values(*shape)
 
     def unary(self, x, shape):
@@ -46,10 +35,6 @@ class Grower:
             other = [self.random.choice([1, size]) for size in shape][self.axis(shape) :]
         operands = self.random.sample([x, self.partner(other)], 2)
         return getattr(self.g, self.random.choice(["Add", "Sub", "Mul", "Max"]))(*operands), shape
-
-    def transpose(self, x, shape):
-        order = self.random.sample(range(len(shape)), len(shape))
-        return self.g.Transpose(x, perm=order), [shape[i] for i in order]
 
     def reshape(self, x, shape):
         rest, new = math.prod(shape), []
@@ -68,7 +53,7 @@ class Grower:
         if step < 0:
             start, end = -1, -1000
         size = len(range(shape[axis])[start:end:step])
-        if not size and 0 not in self.sizes:
+        if not size and 0 not in self.choices:
             return None
         return self.g.Slice(x, [start], [end], [axis], [step]), self.resized(shape, axis, size)
 
@@ -157,7 +142,7 @@ class Hostile(Grower):
 
     def __init__(self, seed, dtype, long_rows, spread):
         self.g, self.random, self.spread = Graph(seed, dtype), random.Random(seed), spread
-        self.sizes = [1, 3, 8, 9, 12, 16, 16, 24, 33]
+        self.choices = [1, 3, 8, 9, 12, 16, 16, 24, 33]
         shape = [self.size() for _ in range(self.random.randint(2, 3))]
         if long_rows:
             shape = [self.random.randint(1, 2), self.random.randint(33_000, 50_000)]

@@ -1,43 +1,35 @@
 """Seeded random graphs with free sizes, each run at many. $GRAPHS sets how many."""
 
 import os
-import random
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
+import graphs
 import ingot
 from graphs import Graph, assert_agree, mostly_slow, reference
 
 SEEDS = range(int(os.environ.get("GRAPHS", "16")))
 
 
-class Grower:
-    """As in test_random_graphs.py, but a size may be the text of an expression in `a` and `b`."""
+class Grower(graphs.Grower):
+    """A size may be the text of an expression in `a` and `b`."""
 
     def __init__(self, seed):
-        self.g, self.random, self.shapes = Graph(seed), random.Random(seed), {}
+        super().__init__(seed)
+        self.choices, self.shapes = [1, 3, 4, 8, 16, "a", "b", "b"], {}
         shape = [self.size() for _ in range(self.random.randint(1, 3))]
         shape.insert(self.random.randint(0, len(shape)), "a")
         self.values = [(self.input(shape), shape)]
-
-    def size(self):
-        return self.random.choice([1, 3, 4, 8, 16, "a", "b", "b"])
 
     def input(self, shape):
         name = self.g.input()
         self.shapes[name] = shape
         return name
 
-    def axis(self, shape):
-        return self.random.randrange(len(shape))
-
-    def partner(self, shape):
-        earlier = [name for name, other in self.values if other == shape]
-        if earlier and self.random.random() < 0.7:
-            return self.random.choice(earlier)
+    def fresh(self, shape):
         return self.input(shape) if any(isinstance(size, str) for size in shape) else self.g.values(*shape)
 
     @staticmethod
@@ -57,10 +49,6 @@ class Grower:
         count = self.g.Squeeze(self.dimension(x, len(shape) - 1))
         steps = self.g.Cast(self.g.Range(0, count, 1), to=onnx.TensorProto.FLOAT)
         return self.g.Add(x, self.g.Div(steps, self.g.Cast(count, to=onnx.TensorProto.FLOAT))), shape
-
-    def transpose(self, x, shape):
-        order = self.random.sample(range(len(shape)), len(shape))
-        return self.g.Transpose(x, perm=order), [shape[i] for i in order]
 
     def merge(self, x, shape):
         if len(shape) < 2:
