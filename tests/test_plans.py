@@ -217,3 +217,15 @@ def test_a_tensor_of_over_2_to_the_31_elements_is_refused():
     session = ingot.InferenceSession(g.model(g.Add(g.input(50_000, 1), g.input(50_000))))
     with pytest.raises(ingot.Unsupported, match=r"2\^31"):
         session.run(None, g.feed)
+
+
+def test_activations_take_little_more_than_those_that_live_at_once():
+    """In a detector's block, the largest results must not take the places that a smaller, long-lived one needs."""
+    g = Graph()
+    x = g.Relu(g.conv(g.input(1, 3, 64, 64), 3, 32, 3, 3, pads=[1] * 4, strides=[2, 2]))
+    x = g.Relu(g.conv(x, 32, 64, 3, 3, pads=[1] * 4, strides=[2, 2]))
+    left, right = g.Split(g.Relu(g.conv(x, 64, 64, 1, 1)), axis=1, num_outputs=2, outputs=2)
+    inner = g.conv(g.Relu(g.conv(right, 32, 32, 3, 3, pads=[1] * 4)), 32, 32, 3, 3, pads=[1] * 4)
+    x = g.Relu(g.conv(g.Concat(left, right, g.Add(right, inner), axis=1), 96, 64, 1, 1))
+    statistics = g.check(g.conv(x, 64, 8, 3, 3, strides=[2, 2])).statistics()
+    assert statistics.activation_bytes <= 1.1 * statistics.live_bytes

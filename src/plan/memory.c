@@ -31,24 +31,28 @@ void plan_levels(Schedule *s, const Survey *surveys) {
   }
 }
 
+static int64_t example_end(const Storage *storage) { return storage->example_offset + storage->example_size; }
+
 static int by_offset(const void *left, const void *right) {
   const Storage *a = *(Storage *const *)left, *b = *(Storage *const *)right;
   if (a->example_offset != b->example_offset) return a->example_offset < b->example_offset ? -1 : 1;
   return (a->index > b->index) - (a->index < b->index);
 }
 
-static int by_falling_size(const void *left, const void *right) {
+static int by_falling_priority(const void *left, const void *right) {
   const Storage *a = *(Storage *const *)left, *b = *(Storage *const *)right;
-  if (a->example_size != b->example_size) return a->example_size < b->example_size ? 1 : -1;
-  return a->first != b->first ? a->first - b->first : by_offset(left, right);
+  if (a->priority != b->priority) return a->priority < b->priority ? 1 : -1;
+  return a->first != b->first ? a->first - b->first : (a->index > b->index) - (a->index < b->index);
 }
 
 typedef LIST(Storage *) StorageList;
 
-/* The largest first, each into the lowest gap that those in use at the same time leave. */
-static void place_example(Arena *arena, Storage **storages, size_t count, size_t levels) {
-  qsort(storages, count, sizeof(Storage *), by_falling_size);
-  StorageList *placed = NEW(arena, StorageList, levels), rivals = {0};
+/* Puts each in turn into the lowest gap that those in use at the same time leave. Gives the one that ends highest. */
+static Storage *place_by_priority(Arena *arena, Storage **storages, size_t count, StorageList *placed, size_t levels) {
+  qsort(storages, count, sizeof(Storage *), by_falling_priority);
+  for (size_t level = 0; level < levels; level++) placed[level].count = 0;
+  StorageList rivals = {0};
+  Storage *highest = storages[0];
   for (size_t i = 0; i < count; i++) {
     Storage *storage = storages[i];
     rivals.count = 0;
@@ -60,9 +64,40 @@ static void place_example(Arena *arena, Storage **storages, size_t count, size_t
     if (rivals.count) qsort(rivals.at, rivals.count, sizeof(Storage *), by_offset);
     int64_t offset = 0;
     for (size_t j = 0; j < rivals.count && rivals.at[j]->example_offset < offset + storage->example_size; j++)
-      offset = MAX(offset, rivals.at[j]->example_offset + rivals.at[j]->example_size);
+      offset = MAX(offset, example_end(rivals.at[j]));
     storage->example_offset = offset;
+    if (example_end(storage) > example_end(highest)) highest = storage;
   }
+  return highest;
+}
+
+static int64_t most_live(Arena *arena, Storage *const *storages, size_t count, size_t levels) {
+  int64_t *growth = NEW(arena, int64_t, levels + 1), live = 0, most = 0;
+  for (size_t i = 0; i < count; i++) {
+    growth[storages[i]->first] += storages[i]->example_size;
+    growth[storages[i]->last + 1] -= storages[i]->example_size;
+  }
+  for (size_t level = 0; level < levels; level++) {
+    live += growth[level];
+    most = MAX(most, live);
+  }
+  return most;
+}
+
+/* The largest go first. While that wastes room, the one that ends up on top gets an earlier turn. */
+static void place_example(Arena *arena, Storage **storages, size_t count, size_t levels) {
+  enum { MOST_ROUNDS = 16, MOST_PLACEMENTS = 4096 };
+  StorageList *placed = NEW(arena, StorageList, levels);
+  int64_t live = most_live(arena, storages, count, levels), least = INT64_MAX, *best = NEW(arena, int64_t, count);
+  for (size_t i = 0; i < count; i++) storages[i]->priority = (double)storages[i]->example_size;
+  for (size_t round = 0; round < MOST_ROUNDS && round * count < MOST_PLACEMENTS && least > live + live / 16; round++) {
+    Storage *highest = place_by_priority(arena, storages, count, placed, levels);
+    highest->priority *= 2.5;
+    if (example_end(highest) >= least) continue;
+    least = example_end(highest);
+    for (size_t i = 0; i < count; i++) best[storages[i]->index] = storages[i]->example_offset;
+  }
+  for (size_t i = 0; i < count; i++) storages[i]->example_offset = best[storages[i]->index];
 }
 
 /* Addresses do not affect results, so the example may decide which storage lies on which. */

@@ -115,6 +115,7 @@ typedef struct Storage {
   const size_t *below;
   size_t below_count;
   int64_t example_size, example_offset;
+  double priority; /* in being placed */
 } Storage;
 
 /* Immutable once it is built. */
