@@ -82,7 +82,7 @@ static int64_t side_stand_in(const Atom *side) {
     free_sides++;
     later = picture->sides.at[i] == side ? 0 : later + 1;
   }
-  if (!atom_size(side).terms) return side->example;
+  if (!free_sides || !atom_size(side).terms) return side->example;
   int64_t area = power_above(pixels, 2, free_sides > 1 ? LEAST_PIXELS * LEAST_PIXELS : LEAST_PIXELS, MOST_PIXELS);
   area /= picture->batch ? MAX(batch_stand_in(picture->batch), 1) : 1;
   int doublings = 63 - leading_zeros((uint64_t)MAX(area, 1));
