@@ -1,9 +1,14 @@
 /* Pipelines. Each has a driver cache of its own, so that threads and processes never have one to merge. */
 #include "device/vulkan/vulkan.h"
 
+/* Once a process has made some hundred pipelines, NVIDIA's driver adds 2 MB to the data of each. A hundred of those
+ * would fill the disk cache, so they are left to the driver's own. */
+enum { MOST_SAVED_BYTES = 1 << 20 };
+
 static void save(Gpu *gpu, VkPipelineCache cache, Blob *saved) {
   size_t size = 0;
-  if (gpu->vk->GetPipelineCacheData(gpu->device, cache, &size, NULL) != VK_SUCCESS || blob_allocate(saved, size))
+  if (gpu->vk->GetPipelineCacheData(gpu->device, cache, &size, NULL) != VK_SUCCESS || size > MOST_SAVED_BYTES ||
+      blob_allocate(saved, size))
     return;
   if (gpu->vk->GetPipelineCacheData(gpu->device, cache, &saved->size, saved->data) != VK_SUCCESS) saved->size = 0;
 }
