@@ -103,21 +103,24 @@ static Reg component(Emitter *e, const char *vector, int span, ingot_type format
 
 /* A software device loads from the operand's start instead of branching. SwiftShader searches a loop's body along every
  * path, so each branch there doubles the time and the memory that compiling takes. */
-static const char *load_if(Emitter *e, const char *base, Index at, Guard guard, int bits, int length) {
+static const char *load_if(Emitter *e, const char *verb, const char *base, Index at, Guard guard, int bits,
+                           int length) {
   int span = bits * length;
   const char *type = vector_type(span), *address = address_text(e, base, at, bits),
              *shift = shift_text(e, at, bits, length);
-  if (!guard) return emit_let(e, type, "load%d(%s%s)", span, address, shift);
-  if (!e->target->scalar) return emit_let(e, type, "%s ? load%d(%s%s) : %s(0)", guard, span, address, shift, type);
-  return emit_let(e, type, "load%d(either(%s, %s, %s)%s) & (0u - uint(%s))", span, guard, address, base, shift, guard);
+  if (!guard) return emit_let(e, type, "%s%d(%s%s)", verb, span, address, shift);
+  if (!e->target->scalar) return emit_let(e, type, "%s ? %s%d(%s%s) : %s(0)", guard, verb, span, address, shift, type);
+  return emit_let(e, type, "%s%d(either(%s, %s, %s)%s) & (0u - uint(%s))", verb, span, guard, address, base, shift,
+                  guard);
 }
 
-static const char *load_vector(Emitter *e, const char *base, Index at, Guard guard, int bits, int length) {
+static const char *load_vector(Emitter *e, const char *verb, const char *base, Index at, Guard guard, int bits,
+                               int length) {
   int span = bits * length;
   const char *type = vector_type(span);
   const char *early = e->early.phase ? emit_text(e, "early%d[item]", e->early.next++) : NULL;
   if (e->early.phase == EARLY_USE) return early;
-  const char *vector = load_if(e, base, at, guard, bits, length);
+  const char *vector = load_if(e, verb, base, at, guard, bits, length);
   if (!early) return vector;
   text_format(&e->kernel->globals, "%s early%d[ITEMS];\n", type, e->early.next - 1);
   emit_line(e, "  %s = %s;", early, vector);
@@ -132,7 +135,7 @@ typedef struct LoadKey {
 
 void emit_load(Emitter *e, Node *node, const Lanes *wanted, Reg *values) {
   Lanes *lanes = lanes_copy(e, wanted);
-  const char *base = locate(e, node, lanes);
+  const char *base = locate(e, node, lanes), *verb = e->kernel->streams && !node->plan.fixed ? "fetch" : "load";
   ingot_type format = node->plan.format;
   int bits = ingot_type_bits(format), run[MAX_LANES];
   bool done[MAX_LANES] = {0};
@@ -143,7 +146,7 @@ void emit_load(Emitter *e, Node *node, const Lanes *wanted, Reg *values) {
     if (known) values[first] = *known;
     if (known || done[first]) continue;
     int length = find_run(lanes, first, bits, done, run), span = length * bits;
-    const char *vector = load_vector(e, base, lanes->index[first], guard, bits, length);
+    const char *vector = load_vector(e, verb, base, lanes->index[first], guard, bits, length);
     for (int i = 0; i < length; i++, key.index.constant.constant++) {
       values[run[i]] = component(e, vector, span, format, i);
       values[run[i]].zero_unless_guard = format != INGOT_FLOAT8_E8M0;

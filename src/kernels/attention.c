@@ -84,15 +84,19 @@ static Index row_start(Emitter *e, const Attention *a, Value x) {
   return index_into(e, index_variable(e, "m", a->m, false), x, a->batch_rank, x->shape.rank - 1, at);
 }
 
-static void generate_score(Emitter *e, const Attention *a, Value scores) {
-  emit_open(e, "float score(int batch, int m, int n, float product)");
-  static const Reg product = {"product"};
+/* The score of one key, or those of a run of four. */
+static void generate_score(Emitter *e, const Attention *a, Value scores, bool run, bool ragged) {
+  static const Reg one = {"product"}, four[] = {{"products.x"}, {"products.y"}, {"products.z"}, {"products.w"}};
+  emit_open(e, run ? "vec4 score_run(int batch, int m, int n, vec4 products)"
+                   : "float score(int batch, int m, int n, float product)");
   for (size_t i = 0; i < e->survey->computed.count; i++)
-    if (e->survey->computed.at[i]->kind == NODE_PLACEHOLDER) emit_know(e, e->survey->computed.at[i], &product);
+    if (e->survey->computed.at[i]->kind == NODE_PLACEHOLDER) emit_know(e, e->survey->computed.at[i], run ? four : &one);
   Index row = row_start(e, a, scores);
   row.constant = scores->offset;
-  Lanes lane = {1, {index_add(e, row, index_variable(e, "n", a->n, false), scores->stride[scores->shape.rank - 1])}};
-  emit_line(e, "  return %s;", emit_value(e, scores->node, &lane)->text);
+  Lanes *lanes = run ? lanes_along(e, "n", 4, a->n, false, ragged) : &(Lanes){1, {index_variable(e, "n", a->n, false)}};
+  lanes_walk(e, lanes, scores, scores->shape.rank - 1, scores->shape.rank, row);
+  const Reg *values = emit_value(e, scores->node, lanes);
+  emit_line(e, "  return %s;", run ? emit_quad(e, values) : values->text);
   emit_close(e);
 }
 
@@ -142,6 +146,7 @@ void generate_attention(Emitter *e) {
   Layout l = choose_layout(e, a);
   Size tiles_m = size_ceil_div(a->m, l.tile_m);
   e->kernel->prelude = attention_glsl;
+  if (l.form == FORM_MATRIX) e->kernel->prelude = arena_format(e->arena, "%s%s", attention_glsl, attention_rows_glsl);
   const struct {
     const char *name, *template;
   } forms[] = {[FORM_PLAIN] = {"plain", attention_plain_glsl},
@@ -159,6 +164,8 @@ void generate_attention(Emitter *e) {
   if (l.form == FORM_MATRIX) emit_fragments(e, e->target->fragment, l.planes);
   emit_define(e, "HALF_SUMS", has_half_sums(e->target));
   emit_define(e, "VECTOR", loaded_vector(&l));
+  emit_define(e, "PLACED", l.placed);
+  emit_define(e, "SCRATCH", needs_scratch(&l, e->target));
   emit_define(e, "HALVES", l.halves);
   emit_define(e, "ROWS", l.rows);
   emit_define(e, "CHUNKS", l.chunks);
@@ -185,6 +192,7 @@ void generate_attention(Emitter *e) {
   emit_define(e, "COPIES", a->appends == APPENDS_TO_COPY);
   for (int input = 0; input < 3; input++) generate_load(e, input, &l);
   if (a->appends) generate_caches(e, &l);
-  generate_score(e, a, node->input[3]);
+  bool runs = l.placed && !score_is_linear(node->input[3]->node);
+  generate_score(e, a, node->input[3], runs, !is_whole(e, a->n, l.block));
   generate_store(e, node, l.form == FORM_MATRIX ? 8 : 4);
 }

@@ -7,6 +7,7 @@
 typedef struct Layout {
   enum { FORM_PLAIN, FORM_DIRECT, FORM_FEW, FORM_SHUFFLED, FORM_MATRIX } form;
   bool planes, halves; /* the second if attention_few.glsl loads its operands as fp16 */
+  bool placed;         /* see attention_rows.glsl */
   uint32_t subgroup_size;
   int threads, rows, block, teams_n, chunks;
   int sharers; /* of a key in attention_few.glsl, and of the queries in attention_shuffled.glsl */
@@ -15,6 +16,10 @@ typedef struct Layout {
 
 static inline bool is_split(const Attention *a) { return !size_is(a->span, 0); }
 static inline Size part_count(const Attention *a) { return is_split(a) ? a->parts : (Size){1}; }
+
+static inline bool needs_scratch(const Layout *l, const Target *target) {
+  return !l->placed || !(target->device->features & INGOT_FEATURE_MATRIX_CONVERSION);
+}
 
 /* Whether the score is the product times constants. */
 bool score_is_linear(const Node *node);

@@ -32,7 +32,8 @@ static bool fit_matrix(const Target *target, Layout *l, int teams_m) {
   l->tile_m = (int64_t)teams_m * l->rows * f.m;
   l->scratch_start = MAX(MAX(l->tile_m * k_pitch, l->block * (k_pitch + planes * l->v_width / 8 + 1)),
                          teams * f.m * (l->v_width / 4 + 1));
-  int64_t shared = (l->scratch_start + teams * f.m * (f.n / 4 + 1)) * 16 + WATCH_SHARED_BYTES;
+  int64_t shared =
+      (l->scratch_start + needs_scratch(l, target) * teams * f.m * (f.n / 4 + 1)) * 16 + WATCH_SHARED_BYTES;
   return l->threads <= (int)target->device->max_threads && l->block >= l->chunks * l->teams_n * (int)f.n &&
          shared <= target->device->max_shared_bytes && kernel_fills_unit(target->device, l->threads, shared);
 }
@@ -110,26 +111,28 @@ static const struct Option {
   int rows, teams_m, teams_n, keys, chunks; /* rows and keys are in fragments */
   int fallback;
 } options[] = {[ONE_TEAM] = {1, 1, 4, 8, 1, TWO_TEAMS},   [TWO_TEAMS] = {1, 2, 2, 8, 1, MANY_ROWS},
-               [FOUR_TEAMS] = {1, 4, 2, 8, 1, MANY_ROWS}, [MANY_ROWS] = {1, 4, 1, 4, 1, SMALL},
-               [MANY_KEYS] = {1, 8, 1, 8, 2, MANY_ROWS},  [MANY_OF_BOTH] = {2, 4, 1, 4, 1, MANY_KEYS},
+               [FOUR_TEAMS] = {1, 4, 2, 8, 1, MANY_ROWS}, [MANY_ROWS] = {1, 4, 1, 4, 2, SMALL},
+               [MANY_KEYS] = {1, 8, 1, 8, 2, MANY_ROWS},  [MANY_OF_BOTH] = {2, 4, 1, 4, 2, MANY_ROWS},
                [SMALL] = {1, 2, 1, 2, 1, SMALLEST},       [SMALLEST] = {1, 1, 1, 1, 1, NO_OPTION},
                [LEAN] = {1, 8, 1, 1, 1, NO_OPTION}};
 
-static int likely_option(const Attention *a, bool planes, int64_t fragments, const Target *target) {
+static int likely_option(const Attention *a, bool planes, bool linear, int64_t fragments, const Target *target) {
   /* Many teams that share few keys each have little to load ahead. */
   if (kernel_is_cramped(target)) return LEAN;
   if (target->pick) return abs(target->pick % LEAN);
   double work = (double)fragments / target->device->compute_units;
   if (target->generic) return work <= 2 ? TWO_TEAMS : MANY_ROWS;
   if (work <= 4.5) return work <= 1 ? ONE_TEAM : work <= 2 ? TWO_TEAMS : FOUR_TEAMS;
-  if (size_less(size_estimate(a->n), 512)) return MANY_ROWS;
-  return work >= 12 && !planes && a->d + a->v <= 96 ? MANY_OF_BOTH : MANY_KEYS;
+  /* Other scores wait for loads of their own, which only more workgroups hide. */
+  bool has_room = !planes && a->d + a->v <= (target->knows_places ? 128 : 96);
+  if (has_room && work >= (linear ? 10 : 16) && size_less(128, size_estimate(a->n))) return MANY_OF_BOTH;
+  return linear && !size_less(size_estimate(a->n), 512) ? MANY_KEYS : MANY_ROWS;
 }
 
 static int first_option(const Emitter *e, const Attention *a, bool planes) {
   const Target *target = e->target;
   int64_t fragments = size_class(part_count(a), 4, 4, MOST_PARTS) * query_tiles(a, target->fragment.m);
-  int likely = likely_option(a, planes, fragments, target);
+  int likely = likely_option(a, planes, score_is_linear(e->group->anchor->input[3]->node), fragments, target);
   Choice *choice = find_choice(e, a, 1 + planes + 2 * likely, fragments);
   for (int i = 0; i < NO_OPTION; i++) {
     const struct Option *o = &options[i];
@@ -159,6 +162,7 @@ static void list_matrix(const Emitter *e, const Attention *a, Choices *choices) 
     for (int keys = MAX(o->keys >> halved, least); keys >= least; keys /= 2) {
       Layout l = {FORM_MATRIX,
                   planes,
+                  .placed = target->knows_places,
                   .rows = o->rows,
                   .teams_n = o->teams_n,
                   .chunks = planes ? 1 : o->chunks,

@@ -3,12 +3,8 @@
 // A team, which is a subgroup, takes ROWS fragments of queries. The workgroup brings BLOCK keys and values at a time into
 // shared memory, and TEAMS_N teams with the same queries each take a part of them, in CHUNKS turns.
 //
-// Nothing here knows which lane holds which element of a fragment. So a row's reference, the number subtracted before
-// the exponential, is kept as a whole fragment, and is raised only when a score exceeds it by HEADROOM: that takes a trip
-// through shared memory, but seldom happens after the first block. Any reference gives the same quotient.
-
-#define Halves FRAGMENT(float16_t, FM, FN, Accumulator)
-#define EACH(fragment) UNROLL for (int e = 0; e < fragment.length(); e++)
+// A row's reference is the number subtracted before the exponential, and any gives the same quotient. So it is raised
+// only when a score exceeds it by HEADROOM, which seldom happens after the first block.
 
 // In a row with one large weight, a result rests on a single value, and all other weights are tiny. So on two planes both
 // are scaled up, as far as their range allows.
@@ -18,18 +14,17 @@ const int TEAMS = THREADS / SUBGROUP, TEAMS_M = TEAMS / TEAMS_N, BM = TEAMS_M * 
 const int KEYS = BLOCK / CHUNKS / TEAMS_N / FN, DEPTH = K_WIDTH / FK, COLS = V_WIDTH / FN;
 const int K_CELLS = K_WIDTH / 8, V_CELLS = V_WIDTH / 8, K_PITCH = PLANES * K_CELLS + 1, V_PITCH = PLANES * V_CELLS + 1;
 const int K_LOADS = (BLOCK * K_CELLS + THREADS - 1) / THREADS, V_LOADS = (BLOCK * V_CELLS + THREADS - 1) / THREADS;
-const int V_START = BLOCK * K_PITCH, PITCH = FN / 4 + 1, SUM_PITCH = V_WIDTH / 4 + 1;
+const int V_START = BLOCK * K_PITCH, SUM_PITCH = V_WIDTH / 4 + 1;
 
-// First the queries, then keys and values, and last the sums. Each team's scratch lies behind them all.
-shared uvec4 cells[SCRATCH_START + TEAMS * FM * PITCH];
-
-int batch, first_m, first_n, team_m, team_n, scratch;
+// Up to SCRATCH_START, `cells` has first the queries, then keys and values, and last the sums.
+int batch, first_m, first_n, team_m, team_n;
 int first_line; // of the block, for the keys in hand
 // Where the score is the product times a constant, that is left to the exponential: weight = exp2(gain * x - reference).
 float gain;
 Eight k_ahead[K_LOADS], v_ahead[V_LOADS];
 Left queries[ROWS][DEPTH][PLANES], weights[ROWS][KEYS][PLANES];
-Sum places, reference[ROWS], total[ROWS], scores[ROWS][KEYS], sums[ROWS][COLS];
+PerRow reference[ROWS], total[ROWS];
+Sum scores[ROWS][KEYS], sums[ROWS][COLS];
 #if PLANES == 2
 Sum margins[ROWS][COLS];
 bool margins_held;
@@ -45,78 +40,40 @@ void put(int start, int rows, int width, int i, Eight x) {
     PUT(start + tile_row(i, width) * (PLANES * width + 1) + tile_cell(i, width), width, x, LOW_SCALE);
 }
 
+int tile_key(int i, int width) {
+  return THREADS % (width * FN) == 0 ? key_in_column(tile_row(0, width)) + i * (THREADS / width) : key_in_column(tile_row(i, width));
+}
+
 // Keys beyond the last repeat it, and get no weight.
-void fetch(int from) {
-  UNROLL for (int i = 0; i < K_LOADS; i++) k_ahead[i] = load_k(batch, min(from + tile_row(i, K_CELLS), N - 1), tile_cell(i, K_CELLS) * 8);
+void fetch_keys(int from, bool ends) {
+  UNROLL for (int i = 0; i < K_LOADS; i++) {
+    int n = from + tile_key(i, K_CELLS);
+    k_ahead[i] = load_k(batch, ends || BLOCK * K_CELLS % THREADS != 0 ? min(n, N - 1) : n, tile_cell(i, K_CELLS) * 8);
+  }
   UNROLL for (int i = 0; i < V_LOADS; i++) {
-    int n = from + tile_row(i, V_CELLS);
-    v_ahead[i] = RAGGED_N == 0 || n < N ? load_v(batch, min(n, N - 1), tile_cell(i, V_CELLS) * 8) : Eight(0);
+    int n = from + tile_key(i, V_CELLS);
+    v_ahead[i] = (ends || BLOCK * V_CELLS % THREADS != 0) && n >= N ? Eight(0) : load_v(batch, n, tile_cell(i, V_CELLS) * 8);
   }
 }
 
-// The largest element, or the sum, of a row of the fragment in the scratch.
-float reduce_row(int row, bool largest) {
-  vec4 v = uintBitsToFloat(cells[scratch + row * PITCH]);
-  UNROLL for (int i = 1; i < FN / 4; i++) {
-    vec4 next = uintBitsToFloat(cells[scratch + row * PITCH + i]);
-    v = largest ? max(v, next) : v + next;
-  }
-  return largest ? max(max(v.x, v.y), max(v.z, v.w)) : v.x + v.y + (v.z + v.w);
-}
-
-void to_scratch(Sum x) {
-  subgroup_sync();
-  coopMatStore(x, cells, scratch, PITCH, BY_ROWS);
-  subgroup_sync();
-}
-
-#define EACH_ROW UNROLL for (int first = 0, line = int(gl_SubgroupInvocationID); first < FM; first += SUBGROUP, line += SUBGROUP) if (line < FM)
-
-Sum row_maxima(Sum x) {
-  to_scratch(x);
-  EACH_ROW {
-    uvec4 top = uvec4(floatBitsToUint(reduce_row(line, true)));
-    UNROLL for (int i = 0; i < FN / 4; i++) cells[scratch + line * PITCH + i] = top;
-  }
-  subgroup_sync();
-  coopMatLoad(x, cells, scratch, PITCH, BY_ROWS);
-  return x;
-}
-
-Left as_operand(Sum x) {
-#if HAS_MATRIX_CONVERSION
-  return Left(Halves(x));
-#else
-  Left operand;
-#if HALF_SUMS
-  subgroup_sync();
-  coopMatStore(Halves(x), cells, scratch, PITCH, BY_ROWS);
-#else
-  to_scratch(x);
-  EACH_ROW UNROLL for (int i = 0; i < FN / 8; i++) {
-    int row = scratch + line * PITCH;
-    vec4 a = uintBitsToFloat(cells[row + 2 * i]), b = uintBitsToFloat(cells[row + 2 * i + 1]);
-    cells[row + i] = uvec4(pack_halves(a.x, a.y), pack_halves(a.z, a.w), pack_halves(b.x, b.y), pack_halves(b.z, b.w));
-  }
-#endif
-  subgroup_sync();
-  coopMatLoad(operand, cells, scratch, PITCH, BY_ROWS);
-  return operand;
-#endif
+void fetch_next(int from) {
+  if (from >= end_key()) return;
+  if (RAGGED_N != 0 && (SOFTWARE != 0 || from + BLOCK > N)) fetch_keys(from, true);
+  else fetch_keys(from, false);
 }
 
 void load_queries() {
   const int LOADS = (BM * K_CELLS + THREADS - 1) / THREADS;
-  float factor = LINEAR != 0 ? score(batch, 0, 0, 1.0) : 1.0;
+  float factor = 1.0;
+#if LINEAR
+  factor = score(batch, 0, 0, 1.0);
+#endif
   gain = max(abs(factor), 1e-30) * LOG2_E;
   Eight loaded[LOADS];
   UNROLL for (int i = 0; i < LOADS; i++) loaded[i] = load_q(batch, min(first_m + tile_row(i, K_CELLS), M - 1), tile_cell(i, K_CELLS) * 8);
   UNROLL for (int i = 0; i < LOADS; i++) put(0, BM, K_CELLS, i, factor < 0.0 ? NEGATED(loaded[i]) : loaded[i]);
-  // Each element of `places` is to hold its own row * FN + column.
-  if (LINEAR == 0 || RAGGED_N != 0)
-    EACH_ROW UNROLL for (int i = 0; i < FN / 4; i++) cells[scratch + line * PITCH + i] = floatBitsToUint(vec4(line * FN + 4 * i + ivec4(0, 1, 2, 3)));
+  if (LINEAR == 0 || RAGGED_N != 0) find_places();
   barrier();
-  if (LINEAR == 0 || RAGGED_N != 0) coopMatLoad(places, cells, scratch, PITCH, BY_ROWS);
   UNROLL for (int row = 0; row < ROWS; row++)
     UNROLL for (int d = 0; d < DEPTH; d++)
       UNROLL for (int plane = 0; plane < PLANES; plane++)
@@ -126,43 +83,72 @@ void load_queries() {
 // The power of two by which x exceeds the reference.
 float excess(float x, float from) { return LINEAR != 0 ? fma(x, gain, -from) : (x - from) * LOG2_E; }
 
-void weigh(int row) {
-  int m = first_m + (team_m * ROWS + row) * FM, n = first_n + first_line;
-  Sum top = scores[row][0];
-  if (LINEAR == 0)
-    UNROLL for (int key = 0; key < KEYS; key++) EACH(top) {
-      int column = n + key * FN + remainder(int(places[e]), FN);
-      scores[row][key][e] = score(batch, min(m + quotient(int(places[e]), FN), M - 1), RAGGED_N != 0 ? min(column, N - 1) : column, scores[row][key][e]);
-    }
-  if (RAGGED_N != 0 && first_n + BLOCK > N)
-    UNROLL for (int key = 0; key < KEYS; key++) EACH(top)
-      scores[row][key][e] = remainder(int(places[e]), FN) < N - n - key * FN ? scores[row][key][e] : -INFINITY;
-  float most = 0.0;
-  EACH(top) {
+#if LINEAR
+void find_scores(inout Sum x, int m, int n) {}
+#elif PLACED
+vec4 score_run(int batch, int m, int n, vec4 products); // anything beyond N
+
+void find_scores(inout Sum x, int m, int n) {
+  vec4 runs[LANE_ROWS];
+  EACH(x) runs[slot_of(e)][run_place(e)] = x[e];
+  EACH_SLOT(runs) runs[e] = score_run(batch, min(m + slot_row(e), M - 1), n + run_start(), runs[e]);
+  EACH(x) x[e] = runs[slot_of(e)][run_place(e)];
+}
+#else
+void find_scores(inout Sum x, int m, int n) {
+  EACH(x) x[e] = score(batch, min(m + row_of(e), M - 1), RAGGED_N != 0 ? min(n + key_of(e), N - 1) : n + key_of(e), x[e]);
+}
+#endif
+
+int team_row(int row) { return first_m + (team_m * ROWS + row) * FM; }
+
+void score_row(int row) {
+  UNROLL for (int key = 0; key < KEYS; key++) find_scores(scores[row][key], team_row(row), first_n + first_line + key * FN);
+}
+
+void hide_beyond_end(int row) {
+  UNROLL for (int key = 0; key < KEYS; key++) EACH(scores[0][0])
+    scores[row][key][e] = key_of(e) < N - first_n - first_line - key * FN ? scores[row][key][e] : -INFINITY;
+}
+
+PerRow top[ROWS];
+float most;
+
+void find_top(int row) {
+  EACH(scores[0][0]) {
     float x = scores[row][0][e];
     UNROLL for (int key = 1; key < KEYS; key++) x = max(x, scores[row][key][e]);
-    top[e] = x;
-    most = max(most, excess(x, reference[row][e]));
-  }
-  if (subgroupAny(most > HEADROOM)) {
-    top = row_maxima(top);
-    EACH(top) {
-      float raised = max(LINEAR != 0 ? top[e] * gain : top[e], reference[row][e]);
-      float scale = exp2((reference[row][e] - raised) * (LINEAR != 0 ? 1.0 : LOG2_E));
-      reference[row][e] = raised;
-      total[row][e] *= scale;
-      UNROLL for (int col = 0; col < COLS; col++) sums[row][col][e] *= scale;
-#if PLANES == 2
-      UNROLL for (int col = 0; col < COLS; col++) margins[row][col][e] *= scale;
+#if PLACED
+    if (run_place(e) > 0) x = max(x, top[row][slot_of(e)]);
 #endif
-    }
+    top[row][slot_of(e)] = x;
   }
+  EACH_SLOT(top[0]) most = max(most, excess(top[row][e], reference[row][e]));
+}
+
+void raise(int row) {
+  PerRow scale = row_maxima(top[row]);
+  EACH_SLOT(scale) {
+    float raised = max(LINEAR != 0 ? scale[e] * gain : scale[e], reference[row][e]);
+    scale[e] = exp2((reference[row][e] - raised) * (LINEAR != 0 ? 1.0 : LOG2_E));
+    reference[row][e] = raised;
+    total[row][e] *= scale[e];
+  }
+  UNROLL for (int col = 0; col < COLS; col++) EACH(sums[0][0]) {
+    sums[row][col][e] *= scale[slot_of(e)];
+#if PLANES == 2
+    margins[row][col][e] *= scale[slot_of(e)];
+#endif
+  }
+}
+
+void weigh(int row) {
   UNROLL for (int key = 0; key < KEYS; key++) {
     Sum weight;
-    EACH(top) total[row][e] += weight[e] = exp2(excess(scores[row][key][e], reference[row][e]));
+    EACH(weight) total[row][slot_of(e)] += weight[e] = exp2(excess(scores[row][key][e], reference[row][slot_of(e)]));
 #if PLANES == 2
     Sum rest;
-    EACH(top) {
+    EACH(weight) {
       weight[e] *= WEIGHT_BOOST;
       float high = unpackHalf2x16(opaque(pack_halves(lifted(weight[e].xxxx, LOW_SCALE).x, 0.0))).x;
       rest[e] = (weight[e] - high) * LOW_SCALE;
@@ -202,6 +188,16 @@ void attend() {
     }
 #endif
   }
+  if (LINEAR == 0) TIMES(ROWS, score_row)
+  most = 0.0;
+  TIMES(ROWS, find_top)
+  // One branch has all that is seldom done, since a compiler overlaps nothing across it.
+  bool ends = RAGGED_N != 0 && first_n + first_line + KEYS * FN > N;
+  if (subgroupAny(most > HEADROOM) || ends) {
+    if (ends) TIMES(ROWS, hide_beyond_end)
+    if (ends) TIMES(ROWS, find_top)
+    TIMES(ROWS, raise)
+  }
   TIMES(ROWS, weigh)
   UNROLL for (int col = 0; col < COLS; col++) {
     // Matrix units round a sum towards zero, which over many keys would show in fp32.
@@ -232,12 +228,7 @@ void finish(int row) {
   int start = (team_n * TEAMS_M + team_m) * FM * SUM_PITCH;
   barrier();
   UNROLL for (int col = 0; col < COLS; col++) coopMatStore(sums[row][col], cells, start + col * FN / 4, SUM_PITCH, BY_ROWS);
-  to_scratch(total[row]);
-  EACH_ROW cells[start + line * SUM_PITCH + V_WIDTH / 4].y = floatBitsToUint(reduce_row(line, false));
-  if (TEAMS_N > 1 || SPAN != 0) {
-    to_scratch(reference[row]);
-    EACH_ROW cells[start + line * SUM_PITCH + V_WIDTH / 4].x = cells[scratch + line * PITCH].x;
-  }
+  note_rows(reference[row], total[row], start + V_WIDTH / 4, SUM_PITCH, TEAMS_N > 1 || SPAN != 0);
   barrier();
   const int TEAM_PITCH = TEAMS_M * FM * SUM_PITCH;
   LOOP for (int item = thread_index(); item < TEAMS_M * FM * V_CELLS; item += THREADS) {
@@ -265,11 +256,11 @@ void work() {
   batch = batch_index();
   first_m = tile_index() * BM;
   first_n = first_key();
-  fetch(first_n);
+  fetch_keys(first_n, RAGGED_N != 0);
   load_queries();
   UNROLL for (int row = 0; row < ROWS; row++) {
-    reference[row] = Sum(LOWEST);
-    total[row] = Sum(0.0);
+    reference[row] = PerRow(LOWEST);
+    total[row] = PerRow(0.0);
     UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = Sum(0.0);
 #if PLANES == 2
     UNROLL for (int col = 0; col < COLS; col++) margins[row][col] = Sum(0.0);
@@ -283,13 +274,13 @@ void work() {
     UNROLL for (int i = 0; i < V_LOADS; i++) v_ahead[i] *= VALUE_BOOST;
 #endif
     UNROLL for (int i = 0; i < V_LOADS; i++) put(V_START, BLOCK, V_CELLS, i, v_ahead[i]);
-    if (first_n + BLOCK < end_key()) fetch(first_n + BLOCK);
+    fetch_next(first_n + BLOCK);
     barrier();
 #if CHUNKS == 1 // Even a loop of one turn doubles the time that lavapipe takes to compile.
     first_line = team_n * KEYS * FN;
-    attend();
+    if (team_row(0) < M) attend();
 #else
-    LOOP for (int chunk = 0; chunk < CHUNKS && (chunk == 0 || first_n + chunk * (BLOCK / CHUNKS) < N); chunk++) {
+    LOOP for (int chunk = 0; chunk < CHUNKS && team_row(0) < M && first_n + chunk * (BLOCK / CHUNKS) < N; chunk++) {
       first_line = (chunk * TEAMS_N + team_n) * KEYS * FN;
       attend();
     }

@@ -127,14 +127,9 @@ void emit_define_size(Emitter *e, const char *name, Size value, bool fixed) {
 
 void emit_grid(Emitter *e, Size groups, int threads) {
   const ingot_device_info *device = e->target->device;
-  Kernel *kernel = e->kernel;
   emit_define(e, "THREADS", threads);
-  kernel->groups = groups;
-  /* A kernel for all sizes is ready to be chained, and each recording decides. */
-  bool open = groups.terms || kernel->flops.terms || (e->target->generic && !kernel->sized);
-  kernel->chained =
-      e->target->chained &&
-      (open || kernel_suits_chain(device, groups.constant, (double)kernel->flops.constant, kernel->matrix_units));
+  e->kernel->groups = groups;
+  emit_consider_chain(e);
   emit_define_size(e, "GROUPS", groups, false);
   emit_define(e, "FLAT_GRID", (is_open(e, groups) ? INT32_MAX : groups.constant) <= device->max_groups[0]);
 }
@@ -147,27 +142,16 @@ void emit_loop_steps(Emitter *e, Size steps) {
                  device->max_loop_steps);
 }
 
-static void define_address(Emitter *e, const char *name, int operand) {
+void emit_define_address(Emitter *e, const char *name, int operand) {
   *PUSH(e->arena, e->kernel->addresses) = (AddressWord){(int)e->kernel->words.count, operand};
   const char *low = emit_argument(e, (Size){0}), *high = emit_argument(e, (Size){0});
   text_format(&e->kernel->defines, "#define %s address(%s, %s)\n", name, low, high);
 }
 
-void emit_chain(Emitter *e) {
-  emit_define(e, "CHAINED", e->kernel->chained);
-  emit_define(e, "AWAITS", e->kernel->awaits);
-  if (!e->kernel->chained) return;
-  emit_address(e, NULL);
-  define_address(e, "COUNTER", OPERAND_COUNTER);
-  *PUSH(e->arena, e->kernel->addresses) = (AddressWord){(int)e->kernel->words.count, OPERAND_LINK};
-  const char *awaited = emit_argument(e, (Size){0}), *signals = emit_argument(e, (Size){0});
-  text_format(&e->kernel->defines, "#define AWAITED int(%s)\n#define SIGNALS (%s != 0u)\n", awaited, signals);
-}
-
 int emit_watch_site(Emitter *e, const Node *node) {
   if (!e->watched.count) {
     emit_address(e, NULL);
-    define_address(e, "WITNESSES", OPERAND_WITNESSES);
+    emit_define_address(e, "WITNESSES", OPERAND_WITNESSES);
   }
   size_t site = 0;
   while (site < e->watched.count && e->watched.at[site] != node) site++;
@@ -180,6 +164,6 @@ const char *emit_address(Emitter *e, const Node *owner) {
   while (operand < count && e->survey->operands.at[operand] != owner) operand++;
   if (e->operands[operand]) return e->operands[operand];
   const char *name = owner ? emit_text(e, "OPERAND_%d", (int)operand) : "STATUS";
-  define_address(e, name, owner ? (int)operand : OPERAND_STATUS);
+  emit_define_address(e, name, owner ? (int)operand : OPERAND_STATUS);
   return e->operands[operand] = name;
 }

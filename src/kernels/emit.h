@@ -106,8 +106,7 @@ const char *emit_let(Emitter *e, const char *type, const char *format, ...) PRIN
 /* The address of the memory that `owner` has; NULL for the status. */
 const char *emit_address(Emitter *e, const Node *owner);
 
-/* Defines what chain.glsl needs. */
-void emit_chain(Emitter *e);
+void emit_define_address(Emitter *e, const char *name, int operand); /* of an AddressWord */
 
 /* The number by which watch.glsl knows the node. */
 int emit_watch_site(Emitter *e, const Node *node);
@@ -121,6 +120,14 @@ void emit_grid(Emitter *e, Size groups, int threads);
 
 /* Refuses a kernel in which a thread takes more steps, in all its loops, than the driver runs. */
 void emit_loop_steps(Emitter *e, Size steps);
+
+/* Chaining (chain.c) */
+
+/* Decides whether the kernel is ready for a chain, once its grid is known and before it has any loads. */
+void emit_consider_chain(Emitter *e);
+
+/* Defines what chain.glsl needs. */
+void emit_chain(Emitter *e);
 
 /* Indices (index.c) */
 
@@ -186,6 +193,7 @@ Reg *emit_input(Emitter *e, Value x, const Lanes *lanes);
 Lanes *lanes_moved(Emitter *e, const Node *node, const Lanes *lanes, Value x);
 
 /* Issues now the loads that the node's value will need, looking through at most `*budget` nodes. */
+enum { MAX_PRELOADS = 8 };
 void emit_preload(Emitter *e, Node *node, const Lanes *lanes, int *budget);
 
 /* As emit_value, and zero where the guard is false. */

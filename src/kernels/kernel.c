@@ -3,7 +3,6 @@
 #include "kernels/emit.h"
 
 enum { NVIDIA = 0x10de };
-enum { CHAINED_GROUPS_PER_UNIT = 4, MOST_SOFTWARE_GROUPS = 256 };
 
 Target kernel_target(const ingot_device_info *device, const GraphState *state) {
   Target target = {.device = device, .scalar = state->scalar, .pick = state->pick};
@@ -18,6 +17,7 @@ Target kernel_target(const ingot_device_info *device, const GraphState *state) {
     if (fits && shape.m * shape.n * shape.k > best->m * best->n * best->k) target.fragment = shape;
     if (fits && device->vendor == NVIDIA && shape.n == 8 && shape.k == 16) target.narrow_fragment = shape;
   }
+  target.knows_places = device->vendor == NVIDIA && target.fragment.m == 16 && target.fragment.n == 16;
   target.chained = device->features & INGOT_FEATURE_CHAINING && !state->scalar && !state->unfused;
   target.planes = device->features & INGOT_FEATURE_MATRIX_FLOAT32 && !state->full_range;
   /* Intel's compiler spills the smallest tile of pairs, and no other GPU with few registers has been timed. */
@@ -54,13 +54,6 @@ uint32_t kernel_subgroup_size(const Target *target, double registers, int thread
 bool kernel_fills_unit(const ingot_device_info *device, int threads, int64_t shared_bytes) {
   const ingot_architecture *unit = &device->architecture;
   return ceil_div(unit->least_threads, threads) * round_up(shared_bytes, 1024) <= unit->unit_shared_bytes;
-}
-
-bool kernel_suits_chain(const ingot_device_info *device, int64_t groups, double flops, bool matrix_units) {
-  if (device->kind == INGOT_DEVICE_SOFTWARE) return groups <= MOST_SOFTWARE_GROUPS;
-  const ingot_rates *cycle = &device->architecture.cycle;
-  double cycles = flops / (matrix_units ? cycle->matrix : cycle->float32) / device->compute_units;
-  return groups <= CHAINED_GROUPS_PER_UNIT * (int64_t)device->compute_units && cycles < 1.25 * cycle->barrier;
 }
 
 typedef struct Surveyor {

@@ -22,6 +22,7 @@ typedef struct Target {
   ingot_matrix_shape
       narrow_fragment;    /* the same for matvec_matrix.glsl, where lanes are likely to hold what it needs */
   uint32_t subgroup_size; /* of kernels that need no other */
+  bool knows_places;      /* of the elements that a lane holds of a fragment of sums; see attention_rows.glsl */
   bool generic;           /* constant sizes are arguments too, so that other places can use the same kernel */
   bool chained;           /* kernels can wait for each other; see chain.glsl */
   bool planes;            /* fp32 products may use the matrix units */
@@ -89,11 +90,14 @@ typedef struct Kernel {
   Text globals, functions;        /* and these after it */
   uint32_t subgroup_size;         /* of full subgroups; zero leaves them to the driver */
   bool matrix_units;
-  bool sized;       /* its schedule is for one size, or one class of them, even where sizes are arguments */
-  bool chained;     /* it can wait for the level before, and be waited for */
-  bool awaits;      /* the template calls chain.glsl's await itself */
-  bool has_next;    /* another setback would give a smaller schedule */
-  uint64_t subject; /* of the choice of its schedule, or zero */
+  bool sized;         /* its schedule is for one size, or one class of them, even where sizes are arguments */
+  bool shares_little; /* of memory, among the threads of a workgroup */
+  bool small;         /* even the largest of its class of sizes mostly waits */
+  bool chained;       /* it can wait for the level before, and be waited for */
+  bool awaits;        /* the template calls chain.glsl's await itself */
+  bool streams;       /* it reads what others wrote past its unit's cache, which a wait then need not empty */
+  bool has_next;      /* another setback would give a smaller schedule */
+  uint64_t subject;   /* of the choice of its schedule, or zero */
   Size groups;
   LIST(Size) words; /* the low 32 bits of each */
   LIST(AddressWord) addresses;

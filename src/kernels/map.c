@@ -74,7 +74,8 @@ static bool find_windows(const Emitter *e, const Node *node, int *lanes, Block *
       kept[count++] = node->shape.dim[axis];
   int64_t busy = (int64_t)e->target->device->compute_units * THREADS_PER_UNIT;
   int64_t results = size_class(node->count, 4, busy, 128 * busy) / (node->count.terms ? 2 : 1);
-  if (taps > SMALL_WINDOW && results < 32 * busy) *lanes = MIN(*lanes, 4);
+  e->kernel->small = results < 32 * busy;
+  if (taps > SMALL_WINDOW && e->kernel->small) *lanes = MIN(*lanes, 4);
   while (*lanes > 2 && results / *lanes < (taps > SMALL_WINDOW ? busy : busy / 2)) *lanes /= 2;
   if (taps > SMALL_WINDOW) busy *= 2;
   if (count < 2 || !node->input[0]->windowed) return true;
@@ -100,6 +101,7 @@ static bool find_windows(const Emitter *e, const Node *node, int *lanes, Block *
 static void start_items(Emitter *e, const char *name, Size items) {
   e->kernel->name = name;
   e->kernel->template = map_glsl;
+  e->kernel->shares_little = true;
   emit_define_size(e, "ITEMS", items, false);
   emit_grid(e, size_ceil_div(items, THREADS), THREADS);
   emit_open(e, "void item(int index)");

@@ -15,7 +15,7 @@
 const int FRAGMENT_BYTES = FK * FN * 2, SHARE_WORDS = FK * FN / SHARE_LANES / 2;
 int share_index() { return SHARE_LANES < SUBGROUP ? remainder(int(gl_SubgroupInvocationID), SHARE_LANES) : int(gl_SubgroupInvocationID); }
 #define IN_SHARES(fragment) (fragment.length() == 2 * SHARE_WORDS)
-layout(buffer_reference, buffer_reference_align = 16) restrict ORDERED buffer Packed { uvec4 v[]; };
+layout(buffer_reference, buffer_reference_align = 16) restrict buffer Packed { ORDERED uvec4 v[]; };
 
 // An fp32 operand is two PLANES of fp16: its rounded value, and the rest times LOW_SCALE. Three products of planes then
 // give 22 bits, for operands from 2^-14 to 65504. Smaller ones are off by up to 2^-34.

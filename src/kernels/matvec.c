@@ -438,6 +438,7 @@ void generate_matvec(Emitter *e) {
   if (l.fragment.m) emit_fragments(e, l.fragment, false);
   kernel->subgroup_size = l.subgroup_size;
   kernel->sized = true;
+  kernel->shares_little = !l.staged && !l.fragment.m;
   kernel->awaits = has_fixed_weights(e);
   kernel->has_next = l.tile > 1 || l.lanes > PRODUCT_LANES;
   emit_define(e, "SUMS", (int64_t)sums->count);

@@ -18,10 +18,16 @@
 #define ORDERED nonprivate
 #define READ_ONLY nonprivate
 #define WRITE_ONLY nonprivate
+#if STREAMS
+#define SINCE_WAIT queuefamilycoherent
+#else
+#define SINCE_WAIT nonprivate
+#endif
 #else
 #define ORDERED
 #define READ_ONLY readonly
 #define WRITE_ONLY writeonly
+#define SINCE_WAIT readonly
 #endif
 #if SUBGROUP > 1 || CHAINED
 #extension GL_KHR_shader_subgroup_basic : require
@@ -106,10 +112,14 @@ int byte_in_word(Address a) { return int(a.x) & 3; }
 
 Address either(bool first, Address a, Address b) { return first ? a : b; }
 
+// `load` is for what may stay in a unit's own cache, and `fetch` for what other kernels have written. glslang ignores
+// the qualifiers of the memory model on a block.
 #define ACCESS(bits, Type, Stored)                                                                                     \
-  layout(buffer_reference, buffer_reference_align = bits / 8) restrict READ_ONLY buffer In##bits { Stored v; };         \
-  layout(buffer_reference, buffer_reference_align = bits / 8) restrict WRITE_ONLY buffer Out##bits { Stored v; };       \
+  layout(buffer_reference, buffer_reference_align = bits / 8) restrict buffer In##bits { READ_ONLY Stored v; };         \
+  layout(buffer_reference, buffer_reference_align = bits / 8) restrict buffer New##bits { SINCE_WAIT Stored v; };       \
+  layout(buffer_reference, buffer_reference_align = bits / 8) restrict buffer Out##bits { WRITE_ONLY Stored v; };       \
   Type load##bits(Address a) { return Type(In##bits(a).v); }                                                           \
+  Type fetch##bits(Address a) { return Type(New##bits(a).v); }                                                         \
   void store##bits(Address a, Type value) { Out##bits(a).v = Stored(value); }
 
 ACCESS(128, uvec4, uvec4)
@@ -117,7 +127,7 @@ ACCESS(64, uvec2, uvec2)
 ACCESS(32, uint, uint)
 
 // Less than a word: the bits come in the low end of a uint, with anything above them.
-layout(buffer_reference, buffer_reference_align = 4) buffer SharedWord { uint v; };
+layout(buffer_reference, buffer_reference_align = 4) buffer SharedWord { ORDERED uint v; };
 
 uint load_bits(Address a, int shift) { return load32(at(a, -byte_in_word(a), 1)) >> (8 * byte_in_word(a) + shift); }
 

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { MAX_THREADS = 256, MAX_HELD = 64, MAX_PRELOADS = 8, LOOP_STEPS = 4, SHORT_PROGRAM = 40, THREADS_PER_UNIT = 512 };
+enum { MAX_THREADS = 256, MAX_HELD = 64, LOOP_STEPS = 4, SHORT_PROGRAM = 40, THREADS_PER_UNIT = 512 };
 
 enum { LONGEST_CLASS = 256 };
 
@@ -203,6 +203,7 @@ static void declare_reductions(Emitter *e) {
 void emit_row_program(Emitter *e, Size rows, int sharers, int threads, bool across, int width) {
   const ingot_device_info *device = e->target->device;
   e->kernel->template = reduce_glsl;
+  e->kernel->shares_little = width == 1;
   uint32_t size = e->target->subgroup_size >> e->target->setback;
   e->kernel->subgroup_size = device->features & INGOT_FEATURE_SHUFFLES && (uint32_t)threads % size == 0 ? size : 0;
   e->kernel->has_next = kernel_gains_by_narrowing(device, size);

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { UNROLLED_TAPS = 16, UNROLLED_TERMS = 256 };
+enum { UNROLLED_TAPS = 16, UNROLLED_TERMS = 256, PRELOADED_TERMS = 200 };
 
 /* An infix operator, or the name of a function in ops.glsl. */
 static const char *const op_text[OP_COUNT] = {
@@ -262,13 +262,24 @@ static void compute_take(Emitter *e, const Node *node, const Lanes *lanes, Reg *
   memcpy(values, emit_value(e, x->node, lanes_moved(e, node, lanes, x)), (size_t)lanes->count * sizeof *values);
 }
 
+static Lanes *tap_lanes(Emitter *e, Value taps, const Lanes *first, int64_t tap) {
+  Lanes *moved = lanes_copy(e, first);
+  Index offset = index_into(e, (Index){.constant = {tap}}, taps, 0, taps->shape.rank, (Index){0});
+  for (int lane = 0; lane < first->count; lane++) moved->index[lane] = index_add(e, first->index[lane], offset, 1);
+  return moved;
+}
+
+/* A compiler saves registers by asking for a few taps at a time, and a small kernel then waits for each few in turn. */
+static void preload_taps(Emitter *e, Value taps, const Lanes *first) {
+  for (int64_t tap = 0, count = size_fix(tensor_count(taps)); tap < count; tap++)
+    emit_preload(e, taps->node, tap_lanes(e, taps, first, tap), &(int){MAX_PRELOADS});
+  emit_line(e, "  keep_loads_above();");
+}
+
 /* Combines `values`, if `started`, with all the taps from the lanes `first` on. */
 static void fold_taps(Emitter *e, const Node *node, Value taps, const Lanes *first, bool started, Reg *values) {
-  Lanes *moved = lanes_copy(e, first);
   for (int64_t tap = 0, count = size_fix(tensor_count(taps)); tap < count; tap++, started = true) {
-    Index offset = index_into(e, (Index){.constant = {tap}}, taps, 0, taps->shape.rank, (Index){0});
-    for (int lane = 0; lane < first->count; lane++) moved->index[lane] = index_add(e, first->index[lane], offset, 1);
-    const Reg *in = emit_value(e, taps->node, moved);
+    const Reg *in = emit_value(e, taps->node, tap_lanes(e, taps, first, tap));
     for (int lane = 0; lane < first->count; lane++)
       values[lane].text = started ? emit_op(e, node->op, node->type, values[lane].text, in[lane].text) : in[lane].text;
   }
@@ -285,6 +296,8 @@ static void compute_fold(Emitter *e, const Node *node, const Lanes *lanes, Reg *
   Lanes *first = lanes_through(e, lanes, &kept);
   int64_t count = size_fix(tensor_count(&taps)), rows = size_fix(taps.shape.dim[outer]);
   if (count <= UNROLLED_TAPS || (count * lanes->count <= UNROLLED_TERMS && !e->target->scalar) || e->early.phase) {
+    if (e->kernel->chained && x->windowed && count > UNROLLED_TAPS && count * lanes->count <= PRELOADED_TERMS)
+      preload_taps(e, &taps, first);
     fold_taps(e, node, &taps, first, false, values);
     return;
   }
@@ -362,8 +375,9 @@ Reg *emit_value(Emitter *e, Node *node, const Lanes *lanes) {
 }
 
 void emit_preload(Emitter *e, Node *node, const Lanes *lanes, int *budget) {
-  if (node->plan.stored && node->plan.group != e->group) emit_value(e, node, lanes);
-  if (node->kind != NODE_MAP || (node->plan.stored && node->plan.group != e->group)) return;
+  bool loaded = node->plan.stored && node->plan.group != e->group;
+  if (loaded || node->kind == NODE_PAD) emit_value(e, node, lanes);
+  if (loaded || node->kind != NODE_MAP) return;
   for (int i = node->input_count; i-- && --*budget > 0;)
     emit_preload(e, node->input[i]->node, lanes_through(e, lanes, node->input[i]), budget);
 }

@@ -15,6 +15,7 @@ Target emulated_target(const ingot_device_info *device, const GraphState *state)
   Target target = real_target(device, state);
   if (device->subgroup_size != 16) return target;
   target.narrow_fragment = target.fragment = (ingot_matrix_shape){8, 8, 8, INGOT_FLOAT16, INGOT_FLOAT32};
+  target.knows_places = true;
   target.planes = !state->full_range;
   return target;
 }

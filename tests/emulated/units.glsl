@@ -1,11 +1,11 @@
-// Fragments of 8 by 8 for a subgroup of 16. A lane holds two pairs of one row, and kernels must not care which.
+// Fragments of 8 by 8 for a subgroup of 16. A lane holds two pairs of one row, as on NVIDIA's units.
 #define FRAGMENT(Type, rows, columns, use) FOUR_##Type
 #define FOUR_float vec4
 #define FOUR_float16_t f16vec4
 
 ivec2 place_of(int element) {
   int lane = int(gl_SubgroupInvocationID);
-  return ivec2(lane % 8, lane / 8 * 2 + element / 2 * 4 + element % 2);
+  return ivec2(lane / 2, lane % 2 * 2 + element / 2 * 4 + element % 2);
 }
 
 int in_cell(vec4 fragment) { return 4; }
@@ -37,8 +37,8 @@ uint word_of(f16vec4 x, int element) { return packFloat2x16(element < 2 ? x.xy :
 
 #define coopMatMulAdd multiply_add
 vec4 multiply_add(f16vec4 a, f16vec4 b, vec4 sum) {
-  uint row = gl_SubgroupInvocationID % 8;
+  uint half_ = gl_SubgroupInvocationID % 2;
   UNROLL for (uint k = 0; k < 8; k++)
-    sum += subgroupShuffle(float(a[k / 4 * 2 + k % 2]), row + k / 2 % 2 * 8) * subgroupShuffle(vec4(b), gl_SubgroupInvocationID - row + k);
+    sum += subgroupShuffle(float(a[k / 4 * 2 + k % 2]), gl_SubgroupInvocationID - half_ + k / 2 % 2) * subgroupShuffle(vec4(b), 2 * k + half_);
   return sum;
 }
