@@ -9,9 +9,10 @@ typedef struct Sample {
 
 enum { PLAIN, MATRIX, PLANES, PAIRS };
 
-INGOT_API void estimate(const Costs *costs, const Sample *samples, size_t count, double *cycles);
+/* The time of the product alone, between barriers, or else `in_run`, with the kernel that adds its parts. */
+INGOT_API void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_run, double *cycles);
 
-void estimate(const Costs *costs, const Sample *samples, size_t count, double *cycles) {
+void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_run, double *cycles) {
   Adapter h100 = {.product = 0x2330};
   h100.info = (ingot_device_info){.vendor = 0x10de,
                                   .subgroup_size = 32,
@@ -22,8 +23,10 @@ void estimate(const Costs *costs, const Sample *samples, size_t count, double *c
   describe_architecture(&h100);
   Target target = {.device = &h100.info, .fragment = {16, 16, 16}, .subgroup_size = 32};
   for (const Sample *s = samples; s < samples + count; s++) {
-    Problem p = {1, s->m, s->n, s->k, .taps = s->taps, .dilation = 1, .element_bytes = 4, .sum_is_free = true};
+    Problem p = {1, s->m, s->n, s->k, .taps = s->taps, .dilation = 1, .element_bytes = 4, .sum_is_free = !in_run};
+    p.chained = in_run;
     p.gathered = s->width;
+    p.scattered = p.gathered && s->k % 8;
     p.taps_m = s->width ? s->m / s->width * (s->width + s->taps - 1) : s->m;
     Tiling t = {.matrix = s->kind == MATRIX || s->kind == PLANES,
                 .planes = s->kind == PLANES,

@@ -3,6 +3,7 @@
 Each element of a result is held to the bound that follows from the roundings behind it."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -61,6 +62,21 @@ def test_product_with_weights(check, m, k, n):
     g = Graph()
     y = g.Relu(g.Add(g.linear(g.input(m, k), k, n), g.input(m, n)))
     check(g, y, kernel="matmul")
+
+
+def test_tiles_of_three_fragments_leave_threads_over(monkeypatch, devices):
+    if not EMULATED and ingot.Feature.MATRIX not in devices[1].info.features:
+        pytest.skip("the device has no matrix units")
+    widths = set()
+    for schedule in range(1, 40):
+        monkeypatch.setenv("INGOT_SCHEDULE", str(schedule))
+        g = Graph()
+        y = g.Add(g.linear(g.input(70, 32), 32, 96), g.input(70, 96))
+        session = g.check(y, precision="fp16", device=devices[1])
+        widths |= {int(n) for row in session.profile(g.feed) for n in re.findall(r"tile \d+x(\d+)x", row.kernel)}
+        if sum(width % 3 == 0 for width in widths) == 2:
+            return
+    pytest.fail(f"the tiles were {widths} wide")
 
 
 @pytest.mark.parametrize("a, b", [((2, 3, 17, 24), (2, 1, 24, 19)), ((3, 1, 33, 9), (2, 9, 16))])

@@ -22,7 +22,7 @@ static bool has_subgroups_of_8(const Adapter *a) { return a->info.least_subgroup
 
 /* A subgroup size or shared memory of zero stands for the device's own. */
 /* clang-format off */
-#define HOPPER 0, 255, 0, 0, 65536, 2048, 0, 0, 32, {256, 512, 4096, 16, 4850}
+#define HOPPER 0, 255, 0, 0, 65536, 2048, 0, 100 * KIB, 32, {256, 512, 4096, 16, 4850}
 static const struct Row {
   uint32_t vendor; /* zero for any */
   bool (*applies)(const Adapter *adapter);
@@ -36,11 +36,11 @@ static const struct Row {
   {0,        is_software,        {"software",   HOPPER}, .chains = true},
   {NVIDIA,   is_hopper,          {"Hopper",     HOPPER}, .chains = true},
   {NVIDIA,   is_gb100,           {"Blackwell",  HOPPER}},
-  {NVIDIA,   is_ga100,           {"Ampere A100", 0, 255, 0,    0,   65536,  2048, 0,   0,         32, {128, 512, 2048, 12, 4000}}},
-  {NVIDIA,   is_turing_geforce,  {"older GeForce", 0, 255, 0,  0,   65536,  1024, 0,   0,         24, {128, 256, 512,  6,  4000}}},
-  {NVIDIA,   is_before_ampere,   {"Turing",     0,  255, 0,    0,   65536,  1024, 0,   0,         24, {128, 256, 1024, 6,  4000}}},
-  {NVIDIA,   is_geforce,         {"GeForce",    0,  255, 0,    0,   65536,  1536, 0,   0,         24, {256, 256, 512,  4,  4850}}},
-  {NVIDIA,   NULL,               {"RTX",        0,  255, 0,    0,   65536,  1536, 0,   0,         24, {256, 256, 1024, 4,  4850}}},
+  {NVIDIA,   is_ga100,           {"Ampere A100", 0, 255, 0,    0,   65536,  2048, 0,   100 * KIB, 32, {128, 512, 2048, 12, 4000}}},
+  {NVIDIA,   is_turing_geforce,  {"older GeForce", 0, 255, 0,  0,   65536,  1024, 0,   64 * KIB,  24, {128, 256, 512,  6,  4000}}},
+  {NVIDIA,   is_before_ampere,   {"Turing",     0,  255, 0,    0,   65536,  1024, 0,   64 * KIB,  24, {128, 256, 1024, 6,  4000}}},
+  {NVIDIA,   is_geforce,         {"GeForce",    0,  255, 0,    0,   65536,  1536, 0,   100 * KIB, 24, {256, 256, 512,  4,  4850}}},
+  {NVIDIA,   NULL,               {"RTX",        0,  255, 0,    0,   65536,  1536, 0,   100 * KIB, 24, {256, 256, 1024, 4,  4850}}},
   {AMD,      is_gcn,             {"GCN",        64, 256, 0,    0,   65536,  2560, 512, 64 * KIB,  20, {128, 128, 0,    5,  4000}}},
   {AMD,      is_rdna4,           {"RDNA4",      32, 256, 0,    0,   98304,  1024, 128, 64 * KIB,  24, {128, 256, 1024, 4,  4000}}},
   {AMD,      NULL,               {"RDNA",       32, 256, 0,    0,   65536,  1024, 128, 64 * KIB,  24, {128, 256, 512,  4,  4000}, 16}},

@@ -4,23 +4,29 @@
 #include <math.h>
 
 /* The architecture on which the costs were fitted. On another, each changes as the rate behind it does. */
-static const ingot_architecture fitted = {.cache_bytes = 32,
-                                          .cycle = {.float32 = 256, .float16 = 512, .matrix = 4096, .barrier = 4850}};
+static const ingot_architecture fitted = {.cache_bytes = 32, .cycle = {.float32 = 256, .float16 = 512, .matrix = 4096}};
+
+/* The share of the ring for which a compiler takes a second set of registers, to load it early. */
+static const double hoisted = 0.3;
 
 static const Costs *costs_of(const Tiling *t) {
   return t->planes ? &planes_costs : t->matrix ? &matrix_costs : t->pairs ? &pairs_costs : &plain_costs;
 }
 
 static Costs scaled_costs(Costs c, const Tiling *t, const ingot_architecture *unit) {
+  if (t->planes) c.flops /= 4;
   c.flops *= t->matrix  ? MAX(unit->cycle.matrix, unit->cycle.float32) / fitted.cycle.matrix
              : t->pairs ? unit->cycle.float16 / fitted.cycle.float16
                         : unit->cycle.float32 / fitted.cycle.float32;
   c.far_bytes *= (double)unit->cache_bytes / fitted.cache_bytes;
-  c.dispatch *= unit->cycle.barrier / fitted.cycle.barrier;
+  c.shared_far_bytes *= (double)unit->cache_bytes / fitted.cache_bytes;
   return c;
 }
 
-static double cube(double x) { return x * x * x; }
+/* The time of work that overlaps, though not perfectly. */
+static double overlapped(double a, double b, double c) {
+  return sqrt(sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
+}
 
 static double operand_bytes(const Problem *p, const Tiling *t) {
   return (t->matrix && !t->planes) || t->pairs ? 2 : p->element_bytes;
@@ -28,7 +34,7 @@ static double operand_bytes(const Problem *p, const Tiling *t) {
 static double rows_of_a(const Tiling *t, const Tile *tile) { return tile->m + (t->taps - 1) * t->dilation; }
 
 static double loads_of_a(const Problem *p, const Tiling *t, const Tile *tile) {
-  return ceil(rows_of_a(t, tile) * tile->k * operand_bytes(p, t) / 16 / tile->threads);
+  return (double)ceil_div((int64_t)(rows_of_a(t, tile) * tile->k * operand_bytes(p, t)), 16 * (int64_t)tile->threads);
 }
 
 double cost_registers(const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
@@ -39,49 +45,76 @@ double cost_registers(const Problem *p, const Tiling *t, const Tile *tile, const
          loads_of_a(p, t, tile) * (4 * t->depth + 2 + p->gathered) + costs_of(t)->registers;
 }
 
-/* A unit is bound either by the work of all its workgroups, or by the waits of those that cannot be resident together.
- */
+/* What a workgroup takes, and how that changes with company. */
+typedef struct Workgroup {
+  double arithmetic, far, near; /* for each stage */
+  double stages, results, waits, warps, alone;
+} Workgroup;
+
+/* The time of `count` workgroups that are resident together. */
+static double wave(const Workgroup *w, int count) {
+  if (count == 0) return 0;
+  double stage = overlapped(w->arithmetic * MAX(1, 4 / w->warps / count), w->far, w->near);
+  return (count + w->alone) * (w->stages * stage + w->results) + w->waits;
+}
+
+/* The time of the busiest unit. A compiler's count of registers is hard to foresee, so this is a mean over some. */
+static double busiest_unit(const Workgroup *w, int64_t each, double registers, const Tile *tile,
+                           const ingot_architecture *unit) {
+  static const double errors[] = {0.85, 0.95, 1.05, 1.2};
+  double most = MIN(MIN((double)unit->unit_threads / tile->threads, MIN((double)each, 32)),
+                    unit->unit_shared_bytes / (tile->cells * 16.0 + 1024));
+  double all = 0, time = 0;
+  int known = 0;
+  for (size_t i = 0; i < COUNT_OF(errors); i++, all += time) {
+    double taken = MIN(registers * errors[i], unit->thread_registers);
+    int resident = (int)MAX(MIN(unit->unit_registers / (taken * tile->threads), most), 1);
+    int64_t waves = each / resident;
+    if (resident != known) time = (double)waves * wave(w, resident) + wave(w, (int)(each - waves * resident));
+    known = resident;
+  }
+  return all / (double)COUNT_OF(errors);
+}
+
 double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
   const ingot_architecture *unit = &target->device->architecture;
   const Costs costs = scaled_costs(*given, t, unit), *c = &costs;
   ingot_matrix_shape f = tiling_fragment(t, target);
-  double lanes = tiling_lanes(t->matrix, target), bytes = operand_bytes(p, t);
+  double lanes = tiling_lanes(t->matrix, target), bytes = operand_bytes(p, t), units = target->device->compute_units;
   double stages = (double)tile->stages, steps = t->steps * t->taps, products = steps * t->rows * t->cols;
-  double a_rows = rows_of_a(t, tile), a_loads = loads_of_a(p, t, tile), registers = cost_registers(p, t, tile, target);
-  double resident =
-      fmin(unit->unit_registers / (registers * tile->threads), fmin((double)unit->unit_threads / tile->threads, 32));
-  resident = fmin(resident, c->shared * unit->unit_shared_bytes / (tile->cells * 16.0 + 1024));
-  resident = fmax(1, 0.75 * floor(resident) + 0.25 * (resident - 0.5));
-  double each = (double)ceil_div(tiling_count(p, t, tile) * t->split, target->device->compute_units);
-  double waves = fmax(each / resident, 1), warps = fmin(each, resident) * tile->threads / 32;
-  waves = (waves + ceil(waves - 0.15)) / 2;
+  double a_rows = rows_of_a(t, tile), a_loads = loads_of_a(p, t, tile), results = tile->m * tile->n;
+  double a_bytes = a_rows * (tile->k * bytes + c->row_bytes), b_bytes = tile->n * t->taps * tile->k * bytes;
+  double all_results = (double)(p->batch * p->m * p->n), ahead = MIN(t->depth, t->ring / steps * c->ring);
+  int64_t groups = tiling_count(p, t, tile) * t->split;
+  bool loops = stages > t->depth;
+  bool chained = p->chained && kernel_suits_chain(target->device, groups, 2 * all_results * (double)p->k, t->matrix);
 
-  double results = tile->m * tile->n, b_share = p->n <= tile->n ? 0.5 + 0.5 / fmin(each, 4) : 1;
-  double arithmetic =
-      2 * results * tile->k * t->taps / c->flops * fmax(1, 4 / warps) * (1 + fmax(registers - 230, 0) / 100);
-  double far =
-      (a_rows * (tile->k * bytes + c->row_bytes) + b_share * tile->n * t->taps * tile->k * bytes) / c->far_bytes;
-  double near = (tile->threads / lanes * steps * (t->rows * f.m + t->cols * f.n) * f.k +
-                 (c->staging + p->gathered * c->gathering) * a_rows * tile->k) *
-                bytes / c->near_bytes;
-  double work = each * (stages * cbrt(cube(arithmetic) + cube(far) + cube(near)) + 36 +
-                        results * (c->result + c->partial * t->teams_k + c->split * (t->split > 1)));
-  work *= 1 + c->alone / fmin(each, resident);
-  double ahead = fmin(t->depth, t->ring / steps * c->ring);
-  double waits =
-      waves *
-      (c->start + fmax(stages - ahead, 0) * c->latency / ahead +
-       stages * (c->barrier * (3 - tile->buffers) + products * c->product + a_loads * c->load * (1 + p->gathered)) +
-       c->pass * t->rows / tile->pass_rows + c->item * results / tiling_vector(t) / tile->threads);
-  double both = work * sqrt(work) + waits * sqrt(waits);
-  double time = cbrt(both * both) + c->code * t->depth * (products + a_loads) * (stages > t->depth ? 2 : 1);
+  Workgroup w = {.stages = stages, .warps = tile->threads / 32.0, .alone = c->alone + c->idle * 32 / tile->threads};
+  w.arithmetic = 2 * results * tile->k * t->taps / c->flops;
+  w.far = (a_bytes + b_bytes * (1 - chained * MIN(c->early, 1) * t->ring / steps / stages)) / c->far_bytes;
+  w.near = (tile->threads / lanes * steps * (t->rows * f.m + t->cols * f.n) * f.k +
+            (c->staging + p->gathered * c->gathering + p->scattered * c->scattering) * a_rows * tile->k) *
+           bytes / c->near_bytes;
+  w.results = results * (c->result + c->partial * t->teams_k + c->split * (t->split > 1));
+  w.waits =
+      c->start + MAX(stages - ahead, 0) * c->latency / ahead +
+      stages * (c->barrier * (3 - tile->buffers) + products * c->product + a_loads * c->load * (1 + p->gathered)) +
+      c->pass * t->rows / tile->pass_rows + c->item * results / tiling_vector(t) / tile->threads + c->team * t->teams_k;
+
+  double registers =
+      cost_registers(p, t, tile, target) + loops * hoisted * t->ring * t->cols * f.n * f.k * bytes / lanes / 4;
+  double spills = MAX(registers - 0.9 * MIN(unit->thread_registers, unit->unit_registers / tile->threads), 0);
+  double cache = (double)groups / units * stages * (a_bytes + b_bytes) / c->shared_far_bytes;
+  double busiest = busiest_unit(&w, ceil_div(groups, target->device->compute_units), registers, tile, unit);
+  double between = chained ? c->wake : unit->cycle.barrier;
+  double time = overlapped(busiest * (1 + spills * c->spilling), cache, 0) +
+                c->code * t->depth * (products + a_loads) * (1 + loops) + between +
+                chained * c->signal * (double)groups;
   if (t->split == 1) return time;
-  double partial_bytes = (double)(p->batch * p->m * p->n) * t->split * 4;
-  return time + (p->sum_is_free ? 0 : c->dispatch) +
-         partial_bytes / (unit->cycle.bytes * target->device->compute_units);
+  return time + (p->sum_is_free ? 0 : between + c->sum) + all_results * t->split * 4 / (unit->cycle.bytes * units);
 }
 
-double cost_estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
+double cost_estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target, double limit) {
   static const double within_class[] = {1, 0.8, 0.6}, beyond[] = {0.7, 3, 12};
   if (!p->varies) return cost_with(costs_of(t), p, t, tile, target);
   double time = 0;
@@ -91,6 +124,16 @@ double cost_estimate(const Problem *p, const Tiling *t, const Tile *tile, const 
     other.m = (int64_t)((double)p->m * share);
     other.taps_m = (int64_t)((double)p->taps_m * share);
     time += cost_with(costs_of(t), &other, t, tile, target) / share;
+    /* Most candidates are so bad at one size that the others cannot make up for it. */
+    if (i == 0 && 2.5 * time > limit) return 3 * time;
   }
   return time;
+}
+
+double cost_least(const Problem *p, const Tiling *t, int m, int n, const Target *target) {
+  const Costs c = scaled_costs(*costs_of(t), t, &target->device->architecture);
+  double terms = (double)(p->batch * round_up(p->n, n)) * (double)p->k / target->device->compute_units;
+  double rows = (double)(p->varies ? 3 * MAX(p->m, m) : round_up(p->m, m));
+  double bytes = operand_bytes(p, t) * (1.0 / m + 1.0 / n / p->taps);
+  return terms * rows * overlapped(2 / c.flops, bytes / c.shared_far_bytes, 0);
 }

@@ -253,7 +253,8 @@ void accumulate() {
 const int ACROSS = BN / VECTOR, ITEM_STRIDE = THREADS / ACROSS, ITEMS = (PASS_M + ITEM_STRIDE - 1) / ITEM_STRIDE;
 // A small tile has the registers to load for its epilogue before it starts on the sums.
 const bool FETCH_FIRST = FRUGAL == 0 && PASS_ROWS == ROWS && ITEMS <= 4 && ROWS * COLS <= 8;
-int item_row(int item) { return quotient(thread_index(), ACROSS) + item * ITEM_STRIDE; }
+bool has_items() { return THREADS % ACROSS == 0 || thread_index() < ITEM_STRIDE * ACROSS; }
+int item_row(int item) { return (has_items() ? quotient(thread_index(), ACROSS) : 0) + item * ITEM_STRIDE; }
 int item_column() { return remainder(thread_index(), ACROSS) * VECTOR; }
 
 void fetch_items(int pass) {
@@ -297,7 +298,7 @@ void finish(int part) {
 #endif
     UNROLL for (int item = 0; item < ITEMS; item++) {
       int m = first_m + pass * PASS_M + item_row(item);
-      if (((item + 1) * ITEM_STRIDE <= PASS_M || item_row(item) < PASS_M) && (RAGGED_M == 0 || m < M) && (RAGGED_N == 0 || n < N)) {
+      if (has_items() && ((item + 1) * ITEM_STRIDE <= PASS_M || item_row(item) < PASS_M) && (RAGGED_M == 0 || m < M) && (RAGGED_N == 0 || n < N)) {
         store(item, part, batch, m, n, totals[item]);
       }
     }

@@ -56,6 +56,8 @@ typedef struct Search {
   Choice *choice;
 } Search;
 
+static double time_to_beat(const Search *s) { return choice_doubts(s->choice) ? INFINITY : s->choice->rank; }
+
 /* A team of one thread can have more registers in a narrower subgroup. */
 static uint32_t subgroup_size(const Tiling *t, const Tile *tile, double registers, const Target *target) {
   return t->matrix ? target->subgroup_size : kernel_subgroup_size(target, registers, tile->threads);
@@ -71,12 +73,15 @@ static void consider(Search *s, const Tiling *t, const Tile *tile) {
               kernel_fills_unit(device, tile->threads, 16 * (int64_t)tile->cells);
   bool worth_trying = s->choice->explores && registers <= MOST_REGISTERS;
   /* Where none fits the device, the one with the fewest registers wins. */
-  double time =
-      fits || worth_trying ? (fits ? 1 : 1.5) * cost_estimate(s->p, t, tile, s->target) : LAST_RESORT * registers;
-  int pick = s->target->pick;
-  if (pick)
-    time *= 1 + (double)(hash_bytes((uint64_t)pick, &t->rows, sizeof *t - offsetof(Tiling, rows)) % 1000) / 4000 *
-                    (1 + pick % 4);
+  double time = fits || worth_trying ? (fits ? 1 : 1.5) * cost_estimate(s->p, t, tile, s->target, time_to_beat(s))
+                                     : LAST_RESORT * registers;
+  uint64_t pick = (uint64_t)s->target->pick;
+  if (pick) {
+    /* Each tile has many variants, of which one would always draw a low number. So the tile draws one too. */
+    uint64_t by_tile = hash_bytes(pick, (int[]){tile->m, tile->n, t->split}, 3 * sizeof(int));
+    uint64_t by_variant = hash_bytes(pick, &t->rows, sizeof *t - offsetof(Tiling, rows));
+    time *= 1 + (double)(by_tile % 1000 + by_variant % 1000) / 2000 * (1 << pick % 4);
+  }
   Tiling candidate = *t;
   candidate.subgroup_size = (uint8_t)pinned;
   choice_offer(s->choice, &candidate, time);
@@ -116,8 +121,9 @@ static void vary_stages(Search *s, Tiling t) {
   int most_steps = s->target->device->architecture.least_threads ? MOST_STEPS_WITH_WAVES : MOST_STEPS;
   int fewest = fewest_steps(&t);
   for (t.taps = 1; t.taps <= p->taps; t.taps += MAX(p->taps - 1, 1))
-    for (t.steps = fewest;
-         t.steps <= 4 * fewest && (t.steps == fewest || t.steps / 2 * (int64_t)depth_k < p->k / t.taps); t.steps *= 2)
+    for (t.steps = fewest; t.steps <= (t.matrix && !t.planes ? 8 : 4) * fewest &&
+                           (t.steps == fewest || t.steps / 2 * (int64_t)depth_k < p->k / t.taps);
+         t.steps *= 2)
       for (t.depth = 1; t.depth <= deepest && (t.depth - 1) * t.steps * (int64_t)depth_k < p->k / t.taps; t.depth++) {
         int all = t.depth * t.steps * t.taps;
         /* A shorter ring saves registers, which pays only where the epilogue is a good part of the work. */
@@ -159,12 +165,15 @@ static void search(Search *s) {
   ingot_matrix_shape f = tiling_fragment(&t, target);
   /* Teams cannot share a short sum on planes, so a small product fills its workgroup with idle rows. */
   int64_t m = p->planes && p->n <= f.n ? MAX(p->m, least * (int64_t)f.m / 2) : p->m;
-  for (t.rows = 1; t.rows <= 8; t.rows += t.rows < 4 ? 1 : t.rows)
-    for (t.cols = 1; t.cols <= (p->matrix ? 4 : p->pairs ? 1 : 2); t.cols *= 2) {
+  /* Large tiles come first, since their times rule out most of the small ones. */
+  for (t.rows = 8; t.rows; t.rows -= t.rows <= 4 ? 1 : p->matrix ? 2 : 4)
+    for (t.cols = p->matrix ? 4 : p->pairs ? 1 : 2; t.cols; t.cols -= 1 + (t.cols == 4 && p->planes)) {
       int most = !p->matrix ? 256 : t.rows * t.cols <= 4 ? 16 : 8;
       for (t.teams_m = 1; t.teams_m <= 16 && (t.teams_m * t.rows - 1) * (int64_t)f.m < 2 * m; t.teams_m *= 2)
         for (t.teams_n = p->matrix ? 1 : 16 / (int)f.n; t.teams_n <= 32; t.teams_n *= 2) {
           if (t.teams_n * t.cols * (int64_t)f.n >= 2 * MIN(MAX(p->n, 16), WIDEST_TILE)) break;
+          if (cost_least(p, &t, t.teams_m * t.rows * (int)f.m, t.teams_n * t.cols * (int)f.n, target) > time_to_beat(s))
+            continue;
           int teams = t.teams_m * t.teams_n;
           for (t.teams_k = MAX(least / teams, 1); teams * t.teams_k <= most && t.teams_k <= (t.pairs ? 16 : 32);
                t.teams_k *= 2)

@@ -29,7 +29,9 @@ typedef struct Problem {
   bool scaled;      /* the weights are in the form that pairs need */
   bool sum_is_free; /* a kernel follows anyway that can add partial sums */
   bool gathered;    /* the left operand is read through windows */
+  bool scattered;   /* whose runs are no whole vectors, as with a picture's few channels */
   bool varies;      /* m is the top of a class of sizes */
+  bool chained;     /* it may be part of a chain */
   bool known_k;     /* no other shape will change it */
 } Problem;
 
