@@ -35,6 +35,7 @@ START = {
     "pass": (400, 300),
     "item": (30, 30),
     "team": (10, 40),
+    "epilogue": (0, 150),
     "ring": (1.5, 1.2),
     "code": (20, 4),
     "wake": (1400, 1400),
@@ -49,6 +50,7 @@ CYCLES_PER_MICROSECOND = 1755
 PULL = 0.5
 # How much a product's level counts beside the order of its tilings, and a time alone beside one in a run
 LEVEL, ALONE = 0.3, 0.6
+SEVERAL = 12
 
 Floats = NDArray[np.float64]
 
@@ -58,11 +60,12 @@ class Series:
 
     def __init__(self, model: ctypes.CDLL, kind: int, lines: list[list[str]], in_run: bool) -> None:
         column = -1 if in_run else -2
-        rows = [line[1:] for line in lines if line[0] == KINDS[kind] and line[column]]
+        codes = {KINDS[kind]: kind} | ({"in_model": len(KINDS)} if KINDS[kind] == "matrix" else {})
+        rows = [line for line in lines if line[0] in codes and line[column]]
         self.model, self.in_run = model, in_run
-        self.samples = np.array([[kind, *map(int, row[:-3])] for row in rows], np.int32)
+        self.samples = np.array([[codes[row[0]], *map(int, row[1:-3])] for row in rows], np.int32)
         self.times = np.array([float(row[column]) for row in rows])
-        self.products = np.unique([",".join(row[:4]) for row in rows], return_inverse=True)[1]
+        self.products = np.unique([",".join(row[:5]) for row in rows], return_inverse=True)[1]
 
     def predict(self, costs: Floats) -> Floats:
         cycles = np.empty(len(self.times))
@@ -73,8 +76,11 @@ class Series:
 
     def residuals(self, costs: Floats) -> Floats:
         errors = np.log(self.predict(costs) / self.times)
-        levels = np.bincount(self.products, errors) / np.bincount(self.products)
-        weighted: Floats = (errors - (1 - LEVEL) * levels[self.products]) * (1 if self.in_run else ALONE)
+        counts = np.bincount(self.products)
+        errors -= (1 - LEVEL) * (np.bincount(self.products, errors) / counts)[self.products]
+        # A product with few samples counts for as much as one with several.
+        weights = np.sqrt(np.maximum(SEVERAL / counts, 1))[self.products]
+        weighted: Floats = errors * weights * (1 if self.in_run else ALONE)
         return weighted
 
     def regret(self, costs: Floats) -> str:

@@ -7,7 +7,8 @@ typedef struct Sample {
   int32_t kind, width, m, n, k, tile_m, tile_n, tile_k, teams_m, teams_n, teams_k, depth, ring, split, taps, thrift;
 } Sample;
 
-enum { PLAIN, MATRIX, PLANES, PAIRS };
+/* Only the last kind has more than a bias and a Relu after it. */
+enum { PLAIN, MATRIX, PLANES, PAIRS, IN_MODEL };
 
 /* The time of the product alone, between barriers, or else `in_run`, with the kernel that adds its parts. */
 INGOT_API void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_run, double *cycles);
@@ -28,7 +29,7 @@ void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_r
     p.gathered = s->width;
     p.scattered = p.gathered && s->k % 8;
     p.taps_m = s->width ? s->m / s->width * (s->width + s->taps - 1) : s->m;
-    Tiling t = {.matrix = s->kind == MATRIX || s->kind == PLANES,
+    Tiling t = {.matrix = s->kind != PLAIN && s->kind != PAIRS,
                 .planes = s->kind == PLANES,
                 .pairs = s->kind == PAIRS,
                 .taps = s->taps,
@@ -39,6 +40,8 @@ void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_r
     t.steps = s->tile_k / (t.teams_k = s->teams_k) / (int)f.k;
     t.depth = s->depth, t.ring = s->ring, t.split = s->split, t.thrift = s->thrift;
     Tile tile = tiling_tile(&t, s->k / s->taps, 16, &target);
-    *cycles++ = cost_with(costs, &p, &t, &tile, &target);
+    Costs own = *costs;
+    if (s->kind != IN_MODEL) own.epilogue = 0;
+    *cycles++ = cost_with(&own, &p, &t, &tile, &target);
   }
 }

@@ -99,7 +99,8 @@ double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Ti
   w.waits =
       c->start + MAX(stages - ahead, 0) * c->latency / ahead +
       stages * (c->barrier * (3 - tile->buffers) + products * c->product + a_loads * c->load * (1 + p->gathered)) +
-      c->pass * t->rows / tile->pass_rows + c->item * results / tiling_vector(t) / tile->threads + c->team * t->teams_k;
+      c->pass * t->rows / tile->pass_rows + (c->item + c->epilogue) * results / tiling_vector(t) / tile->threads +
+      c->team * t->teams_k;
 
   double registers =
       cost_registers(p, t, tile, target) + loops * hoisted * t->ring * t->cols * f.n * f.k * bytes / lanes / 4;

@@ -23,8 +23,9 @@ typedef struct Costs {
 
   /* Waits of one workgroup */
   double start, latency, barrier, product, load, pass, item, team;
-  double ring; /* stages of latency that a stage's worth of b covers */
-  double code; /* to fetch the instructions of one product */
+  double epilogue; /* more for an item, of what a model usually does to it */
+  double ring;     /* stages of latency that a stage's worth of b covers */
+  double code;     /* to fetch the instructions of one product */
 
   /* Between two kernels, in the place of a barrier */
   double wake, signal; /* the second for each workgroup */

@@ -12,7 +12,7 @@ enum { MOST_STEPS_WITH_WAVES = 4 };
 /* What Intel's compiler adds for each left fragment in a round, and for each right one in the ring. */
 enum { LEFT_REGISTERS = 4, RIGHT_REGISTERS = 10 };
 enum { WIDEST_TILE = 256, LONG_SUM = 2048, LEAST_THREADS = 64, MOST_THREADS = 512, MOST_REGISTERS = 256 };
-enum { FEWEST_PROVEN = 96, MOST_UNITS = 192 };
+enum { FEWEST_PROVEN = 96, LEAST_SHARED_SUM = 96, MOST_UNITS = 192 };
 
 ingot_matrix_shape tiling_fragment(const Tiling *t, const Target *target) {
   return t->matrix ? target->fragment : (ingot_matrix_shape){1, (uint32_t)tiling_vector(t), 4};
@@ -100,6 +100,8 @@ static void vary_grid(Search *s, Tiling t) {
       Tile tile = tiling_tile(&t, k, t.matrix ? 16 : 4 * p->element_bytes, s->target);
       int64_t groups = tiling_count(p, &t, &tile) * t.split;
       if (!tile.cells || (t.split - 1) * tile.stages * tile.k >= k || (i && groups > most_groups)) return;
+      /* Teams that share a short sum only make work, unless units would be idle. */
+      if (t.matrix && groups > 2 * units && p->k < LEAST_SHARED_SUM * (int64_t)t.teams_k && t.teams_k > 1) return;
       /* Each team proves its own share of a sum on two planes, and a few terms may well all be tiny. */
       if (t.planes && t.teams_k * t.split > MAX(p->k / FEWEST_PROVEN, 1)) return;
       if (tile.cells != cells) consider(s, &t, &tile);
