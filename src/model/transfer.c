@@ -14,7 +14,7 @@ enum { ALIGNMENT = 256, SMALL_TEMPORARY_BYTES = 256 << 10 };
 enum { PINNED_BYTES = 64 << 10, KEPT_PINNED_BYTES = 256 << 10 };
 
 /* An input from this size on crosses the link in pieces, while the host still copies the rest. */
-enum { STREAMED_BYTES = 4 << 20, SENT_BYTES = 1 << 20 };
+enum { STREAMED_BYTES = 4 << 20, SENT_BYTES = 2 << 20 };
 
 static size_t staged_size(size_t bytes) { return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT; }
 
