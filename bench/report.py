@@ -50,6 +50,7 @@ class Results:
         self.device = results["runs"][-1]["device"]
         self.runs = len(results["runs"])
         self.fp32_peak = results.get("fp32_peak_tflops", math.nan)
+        self.bus_rate = results.get("bus_gb_per_second", math.nan)
 
     def get(self, label: str, entry: str, key: str = "ms") -> float:
         return float(self.cases.get(label, {}).get(entry, {}).get(key, math.nan))
@@ -76,6 +77,11 @@ class Results:
         """In percent of the faster of Ingot's and PyTorch's copy."""
         copy = self.get("copy@1", "work", "bytes") / self.best("copy@1", "ingot", "eager")
         return 100 * self.get(label, "work", "bytes") / self.get(label, entry) / copy
+
+    def transfer_share(self, label: str) -> float:
+        """What a run from host to host adds, over 50 us and its bytes at 70% of the bus's rate."""
+        allowed = 0.05 + self.get(label, "ingot_host", "bytes") / (0.7e6 * float(self.bus_rate))
+        return max(self.get(label, "ingot_host") - self.get(label, "ingot"), 0.001) / allowed
 
     def is_product(self, label: str) -> bool:
         """Whether arithmetic bounds the kernel, rather than memory."""
@@ -148,6 +154,8 @@ def targets(r: Results) -> Iterator[Target]:
     ):
         speedups = r.speedups(labels, "ingot_no_matrix", "ggml_no_matrix")
         yield Target(f"{name} against ggml, no matrix units", speedups, bound)
+    shares = {label: r.transfer_share(label) for label in r.models}
+    yield Target("Host to host beyond the device, against 50 µs and 70% of the bus", shares, 1, at_most=True)
     tokens = ["token", "late_token"]
     yield Target("A token against llama.cpp", r.parts("llamas", tokens, "ingot", "llama_cpp"), 2)
     yield Target("A prompt against llama.cpp", r.parts("llamas", ["prompt"], "ingot", "llama_cpp"), 1.5)

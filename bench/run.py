@@ -169,6 +169,7 @@ def main() -> int:
     add("--job-limit", type=float, default=300, help="the seconds that one peer may take for one case")
     add("--limit", type=float, default=math.inf, help="stop after this many seconds, and report what there is")
     add("--fp32-peak", type=float, help="the device's TFLOP/s without matrix units, from its data sheet")
+    add("--bus-rate", type=float, help="the GB/s that a copy from pinned memory to the device reaches")
     add("--report", nargs="*", type=Path, help="measure nothing; join these results files, and write the report again")
     add("--peers", type=Path, help="a results file from which the report takes the peers' rows that were not measured")
     add("--publish", action="store_true", help="also rewrite the tables, the chart and the results in docs/")
@@ -181,6 +182,8 @@ def main() -> int:
         results = report.joined(results, json.loads(other.read_text()))
     if options.fp32_peak:
         results["fp32_peak_tflops"] = options.fp32_peak
+    if options.bus_rate:
+        results["bus_gb_per_second"] = options.bus_rate
     with tempfile.TemporaryDirectory() as temporary:
         folder = (options.files or Path(temporary)).resolve()
         folder.mkdir(parents=True, exist_ok=True)

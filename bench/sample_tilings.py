@@ -91,7 +91,7 @@ class Chain:
                 nodes.append(helper.make_node("Gemm", operands, [f"p{i}"], transB=1))
             nodes.append(helper.make_node("Relu", [f"p{i}"], [f"x{i + 1}"]))
         nodes.append(helper.make_node("Slice", [f"x{self.layers}", "zero", "one", "one"], ["y"]))
-        shape = [1, "rows", *x.shape[2:]] if self.width else ["rows", self.n]
+        shape: list[Any] = [1, "rows", *x.shape[2:]] if self.width else ["rows", self.n]
         port = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), shape)
         initializers = [onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()]
         graph = helper.make_graph(nodes, "chain", [port], [helper.make_empty_tensor_value_info("y")], initializers)
@@ -121,7 +121,7 @@ def sample(kind: str, schedules: range, deadline: float) -> Iterator[list[object
         (shape, window) for window, shapes in {0: PRODUCTS, 3: CONVOLUTIONS, 7: PICTURES}.items() for shape in shapes
     ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        chains = list(pool.map(lambda problem: Chain(*problem, dtype, device), problems))
+        chains = list(pool.map(lambda problem: Chain(problem[0], problem[1], dtype, device), problems))
         for schedule in takewhile(lambda _: time.monotonic() < deadline, schedules):
             os.environ["INGOT_SCHEDULE"] = str(schedule)
             for chain, session in zip(chains, list(pool.map(Chain.open, chains)), strict=True):

@@ -22,10 +22,10 @@ void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_r
                                   .max_group_size = {1024},
                                   .max_shared_bytes = 48 << 10};
   describe_architecture(&h100);
+  h100.info.architecture.chains = in_run;
   Target target = {.device = &h100.info, .fragment = {16, 16, 16}, .subgroup_size = 32};
   for (const Sample *s = samples; s < samples + count; s++) {
     Problem p = {1, s->m, s->n, s->k, .taps = s->taps, .dilation = 1, .element_bytes = 4, .sum_is_free = !in_run};
-    p.chained = in_run;
     p.gathered = s->width;
     p.scattered = p.gathered && s->k % 8;
     p.taps_m = s->width ? s->m / s->width * (s->width + s->taps - 1) : s->m;

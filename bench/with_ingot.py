@@ -81,7 +81,9 @@ def _measure(trial: Trial, session: ingot.InferenceSession, variant: Variant, fe
     [output] = session.run(None, feed, on_device=variant.on_device)
     row: Row = {"error": check(np.asarray(output), expected, variant.precision)} | session.statistics()._asdict()
     row |= trial.time(lambda: session.run(None, feed, on_device=variant.on_device))
-    return row | ({"profile": _profile(trial, session, feed)} if variant.on_device else {})
+    if variant.on_device:
+        return row | {"profile": _profile(trial, session, feed)}
+    return row | {"bytes": output.nbytes + sum(array.nbytes for array in feed.values())}
 
 
 def export_llama(trial: Trial) -> None:

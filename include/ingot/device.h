@@ -69,6 +69,7 @@ typedef struct ingot_architecture {
   uint32_t cache_bytes;   /* that a unit gets from the last cache in a cycle */
   ingot_rates cycle;      /* of one unit */
   uint32_t operand_lanes; /* that hold a matrix operand between them, if the others hold copies; else zero */
+  bool chains;            /* INGOT_FEATURE_CHAINING has been run on it */
 } ingot_architecture;
 
 typedef struct ingot_device_info {

@@ -27,14 +27,13 @@ static const struct Row {
   uint32_t vendor; /* zero for any */
   bool (*applies)(const Adapter *adapter);
   ingot_architecture is;
-  bool chains; /* chaining has been run on it */
 } rows[] = {
   /*                                           registers:           of a unit:                  in a cycle:
    *                                 subgroup, thread, subgroup,    registers, threads,         cache, fp32, fp16,
    *                                           reserve              least threads, shared       matrix, memory; barrier; operand lanes */
   /* Tests give it a GPU's schedules. */
-  {0,        is_software,        {"software",   HOPPER}, .chains = true},
-  {NVIDIA,   is_hopper,          {"Hopper",     HOPPER}, .chains = true},
+  {0,        is_software,        {"software",   HOPPER, .chains = true}},
+  {NVIDIA,   is_hopper,          {"Hopper",     HOPPER, .chains = true}},
   {NVIDIA,   is_gb100,           {"Blackwell",  HOPPER}},
   {NVIDIA,   is_ga100,           {"Ampere A100", 0, 255, 0,    0,   65536,  2048, 0,   100 * KIB, 32, {128, 512, 2048, 12, 4000}}},
   {NVIDIA,   is_turing_geforce,  {"older GeForce", 0, 255, 0,  0,   65536,  1024, 0,   64 * KIB,  24, {128, 256, 512,  6,  4000}}},
@@ -62,7 +61,7 @@ void describe_architecture(Adapter *adapter) {
   *is = row->is;
   if (is->subgroup_size < info->least_subgroup_size || is->subgroup_size > info->most_subgroup_size)
     is->subgroup_size = info->subgroup_size;
-  if (!row->chains) info->features &= ~(uint32_t)INGOT_FEATURE_CHAINING;
+  if (!is->chains) info->features &= ~(uint32_t)INGOT_FEATURE_CHAINING;
   if (!is->unit_shared_bytes) is->unit_shared_bytes = MIN(info->max_shared_bytes, 48 * KIB);
   /* Small products would vanish in fp16 without its denormals. */
   if (!(adapter->floats.denormals & 16) && !is_software(adapter)) is->cycle.float16 = is->cycle.float32;

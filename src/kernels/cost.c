@@ -61,7 +61,7 @@ static double wave(const Workgroup *w, int count) {
 /* The time of the busiest unit. A compiler's count of registers is hard to foresee, so this is a mean over some. */
 static double busiest_unit(const Workgroup *w, int64_t each, double registers, const Tile *tile,
                            const ingot_architecture *unit) {
-  static const double errors[] = {0.85, 0.95, 1.05, 1.2};
+  static const double errors[] = {0.85, 0.95, 1.05, 1.15};
   double most = MIN(MIN((double)unit->unit_threads / tile->threads, MIN((double)each, 32)),
                     unit->unit_shared_bytes / (tile->cells * 16.0 + 1024));
   double all = 0, time = 0;
@@ -87,7 +87,8 @@ double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Ti
   double all_results = (double)(p->batch * p->m * p->n), ahead = MIN(t->depth, t->ring / steps * c->ring);
   int64_t groups = tiling_count(p, t, tile) * t->split;
   bool loops = stages > t->depth;
-  bool chained = p->chained && kernel_suits_chain(target->device, groups, 2 * all_results * (double)p->k, t->matrix);
+  /* Results must not depend on whether chaining is switched off. */
+  bool chained = unit->chains && kernel_suits_chain(target->device, groups, 2 * all_results * (double)p->k, t->matrix);
 
   Workgroup w = {.stages = stages, .warps = tile->threads / 32.0, .alone = c->alone + c->idle * 32 / tile->threads};
   w.arithmetic = 2 * results * tile->k * t->taps / c->flops;

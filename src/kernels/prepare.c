@@ -102,7 +102,6 @@ static Problem describe(const Graph *g, const Node *node, const Target *target) 
   problem.gathered = node->input[0]->windowed && tensor_rereads(node->input[0]);
   problem.scattered =
       problem.gathered && size_factor(node->input[0]->shape.dim[node->input[0]->shape.rank - 1]) % 8 && problem.matrix;
-  problem.chained = target->chained;
   problem.known_k = !p->k.terms && !generic;
   int axis = problem.matrix ? sliding_axis(node, target, &problem.dilation) : 0;
   problem.taps = axis ? (int)size_fix(node->input[0]->shape.dim[axis]) : 1;

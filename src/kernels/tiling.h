@@ -31,7 +31,6 @@ typedef struct Problem {
   bool gathered;    /* the left operand is read through windows */
   bool scattered;   /* whose runs are no whole vectors, as with a picture's few channels */
   bool varies;      /* m is the top of a class of sizes */
-  bool chained;     /* it may be part of a chain */
   bool known_k;     /* no other shape will change it */
 } Problem;
 
