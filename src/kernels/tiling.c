@@ -75,6 +75,10 @@ static void consider(Search *s, const Tiling *t, const Tile *tile) {
   /* Where none fits the device, the one with the fewest registers wins. */
   double time = fits || worth_trying ? (fits ? 1 : 1.5) * cost_estimate(s->p, t, tile, s->target, time_to_beat(s))
                                      : LAST_RESORT * registers;
+  /* Teams that share a short sum only make work, unless units would be idle. */
+  if (t->matrix && t->teams_k > MAX(s->p->k / LEAST_SHARED_SUM, 1) &&
+      tiling_count(s->p, t, tile) > 2 * (int64_t)device->compute_units)
+    time *= 2;
   uint64_t pick = (uint64_t)s->target->pick;
   if (pick) {
     /* Each tile has many variants, of which one would always draw a low number. So the tile draws one too. */
@@ -100,8 +104,6 @@ static void vary_grid(Search *s, Tiling t) {
       Tile tile = tiling_tile(&t, k, t.matrix ? 16 : 4 * p->element_bytes, s->target);
       int64_t groups = tiling_count(p, &t, &tile) * t.split;
       if (!tile.cells || (t.split - 1) * tile.stages * tile.k >= k || (i && groups > most_groups)) return;
-      /* Teams that share a short sum only make work, unless units would be idle. */
-      if (t.matrix && groups > 2 * units && p->k < LEAST_SHARED_SUM * (int64_t)t.teams_k && t.teams_k > 1) return;
       /* Each team proves its own share of a sum on two planes, and a few terms may well all be tiny. */
       if (t.planes && t.teams_k * t.split > MAX(p->k / FEWEST_PROVEN, 1)) return;
       if (tile.cells != cells) consider(s, &t, &tile);
