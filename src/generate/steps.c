@@ -133,6 +133,7 @@ static ingot_status catch_up(ingot_generator *g, Sequence *sequence) {
   sequence->long_keys = is_long;
   if (sequence->cached == wanted) return INGOT_OK;
   if (!g->decoder.in_place) states_rewind(g, sequence, 0);
+  TRY(states_reserve(g, (int64_t)sequence->count));
   while (sequence->cached < wanted) {
     size_t time = MIN(wanted - sequence->cached, g->chunk);
     for (size_t i = 0; i < time; i++) put(g, FEED_TOKENS, i, sequence->tokens[sequence->cached + i]);

@@ -1,6 +1,8 @@
 /* What the plans of one model share. */
 #include "plan/plan.h"
 
+enum { MOST_SPARE_BYTES = 64 << 20 };
+
 void runtime_open(Runtime *runtime, ingot_device *device) {
   mutex_init(&runtime->lock);
   mutex_init(&runtime->batch_lock);
@@ -33,7 +35,7 @@ ingot_status runtime_reserve(Runtime *runtime, ingot_buffer **buffer, size_t siz
   ingot_buffer_release(*buffer);
   *buffer = NULL;
   /* A buffer that has had to grow will grow again, and each new address costs every plan a recording. */
-  size_t roomy = MIN(had + had / 2, ingot_device_describe(runtime->device)->max_buffer_bytes);
+  size_t roomy = MIN(had + MIN(had / 2, MOST_SPARE_BYTES), ingot_device_describe(runtime->device)->max_buffer_bytes);
   ingot_status status = roomy > size ? pool_take(runtime->device, roomy, 0, memory, buffer) : INGOT_ERROR_MEMORY;
   return status == INGOT_ERROR_MEMORY ? pool_take(runtime->device, MAX(size, 1), 0, memory, buffer) : status;
 }
