@@ -6,7 +6,7 @@ import pytest
 import ingot
 import llama
 import tiny
-from graphs import Graph, assert_agree, check_on_device, decoder, reference
+from graphs import EMULATED, Graph, assert_agree, check_on_device, decoder, reference
 
 
 def run_shared(model, feed, pairs):
@@ -54,6 +54,25 @@ def test_grouped_attention(time, lengths, attributes, schedule, monkeypatch):
     assert_agree(results, expected)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_window_in_a_long_cache(dtype, monkeypatch):
+    """Places before the window and after the token may hold anything."""
+    monkeypatch.setenv("INGOT_SCHEDULE", "2")
+    g, lengths = Graph(dtype=dtype), [1500, 700]
+    packed, *caches = g.input(2, 1, 8 * 72), g.input(2, 2, 1600, 72), g.input(2, 2, 1600, 72)
+    sizes = g.input(value=np.int32(lengths) - 1), g.input(value=np.int32(1536))
+    options = {"num_heads": 4, "kv_num_heads": 2, "local_window_size": 400, "outputs": 3, "domain": "com.microsoft"}
+    outputs = g.GroupQueryAttention(packed, "", "", *caches, *sizes, **options)
+    model = g.model(*outputs)
+    expected = reference(model, g.feed)
+    for entry, length in enumerate(lengths):
+        for name, present in zip(caches, expected[1:], strict=True):
+            for unused in slice(length - 400), slice(length, None):
+                g.feed[name][entry, :, unused] = present[entry, :, unused] = np.nan
+    results = run_shared(model, g.feed, dict(zip(outputs[1:], caches, strict=True)))
+    assert_agree(results, expected, "fp16" if dtype == np.float16 else "model")
+
+
 SCATTER = "(float[2, n, 6] past, float[2, t, 6] rows, int64[2] at) => (float[2, n, 6] present{}) {{ {} }}"
 UPDATE = "present = TensorScatter(past, rows, at)"
 FEED = {"past": Graph(1).values(2, 50, 6), "rows": Graph(2).values(2, 3, 6), "at": np.array([47, 4])}
@@ -96,6 +115,7 @@ def test_other_readers_see_what_they_should(node, expected):
         ((3, 4, 4, 1, 20), {"layout": "time first"}, np.float16, 7),
         ((1, 12, 2, 64, 6), {"layout": "time last", "sliced": True}, np.float32, 2),
         ((1, 14, 2, 290, 80), {}, np.float16, 7),
+        ((2, 20, 2, 700, 20), {}, np.float16, 2),
     ],
 )
 def test_attention_makes_a_cache_that_grows(sizes, options, dtype, schedule, monkeypatch):
@@ -104,7 +124,9 @@ def test_attention_makes_a_cache_that_grows(sizes, options, dtype, schedule, mon
     g, (batch, heads, key_heads, past, _) = Graph(dtype=dtype), sizes
     model = g.model(*decoder(g, *sizes, **options))
     first, *others = [kernel for kernel in check_on_device(model, g.feed) if not kernel.startswith("reduce")][::-1]
-    assert first.startswith(f"attention few appending {batch * key_heads}x{heads // key_heads}x{past + 1}x")
+    assert f" appending {batch * key_heads}x{heads // key_heads}x{past + 1}x" in first
+    if EMULATED:
+        assert ("few matrix" in first) == (dtype == np.float16 and past > 256)
     assert len(others) <= 2 * options.get("sliced", 0)
 
 
