@@ -71,7 +71,7 @@ def test_tiles_of_three_fragments_leave_threads_over(monkeypatch, devices):
     for schedule in range(1, 40):
         monkeypatch.setenv("INGOT_SCHEDULE", str(schedule))
         g = Graph()
-        y = g.Add(g.linear(g.input(70, 32), 32, 96), g.input(70, 96))
+        y = g.Add(g.linear(g.input(70, 8), 8, 96), g.input(70, 96))
         session = g.check(y, precision="fp16", device=devices[1])
         widths |= {int(n) for row in session.profile(g.feed) for n in re.findall(r"tile \d+x(\d+)x", row.kernel)}
         if sum(width % 3 == 0 for width in widths) == 2:

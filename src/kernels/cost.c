@@ -62,18 +62,19 @@ static double wave(const Workgroup *w, int count) {
 static double busiest_unit(const Workgroup *w, int64_t each, double registers, const Tile *tile,
                            const ingot_architecture *unit) {
   static const double errors[] = {0.85, 0.95, 1.05, 1.15};
+  size_t count = COUNT_OF(errors);
   double most = MIN(MIN((double)unit->unit_threads / tile->threads, MIN((double)each, 32)),
                     unit->unit_shared_bytes / (tile->cells * 16.0 + 1024));
   double all = 0, time = 0;
   int known = 0;
-  for (size_t i = 0; i < COUNT_OF(errors); i++, all += time) {
+  for (size_t i = 0; i < count; i++, all += time) {
     double taken = MIN(registers * errors[i], unit->thread_registers);
     int resident = (int)MAX(MIN(unit->unit_registers / (taken * tile->threads), most), 1);
     int64_t waves = each / resident;
     if (resident != known) time = (double)waves * wave(w, resident) + wave(w, (int)(each - waves * resident));
     known = resident;
   }
-  return all / (double)COUNT_OF(errors);
+  return all / (double)count;
 }
 
 double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
