@@ -19,9 +19,8 @@ Right activations[DEPTH];
 Sum sums[ITEMS][2 / BANDS];
 
 int own_cells() { return int(gl_SubgroupID) * PART_CELLS; }
-int lane() { return int(gl_SubgroupInvocationID); }
-int own_row() { return SOFTWARE != 0 ? remainder(lane(), BAND) : quotient(lane(), PLACES); }
-int sharer() { return int(gl_SubgroupID) * PLACES + (SOFTWARE != 0 ? quotient(lane(), BAND) : remainder(lane(), PLACES)); }
+int own_row() { return quotient(int(gl_SubgroupInvocationID), PLACES); }
+int sharer() { return int(gl_SubgroupID) * PLACES + remainder(int(gl_SubgroupInvocationID), PLACES); }
 int first_row() { return group_start() + own_row(); }
 int column_at(int step) { return min(step * SHARERS + sharer(), VECTORS - 1); }
 
