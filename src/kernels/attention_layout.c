@@ -276,9 +276,9 @@ static void list_few(const Emitter *e, const Attention *a, int size, Choices *ch
   while (!lone && l.rows < MIN(MIN(DECODING_ROWS / cells, a->m.constant), l.sharers)) l.rows *= 2;
   while (2 * l.block * cells << !l.halves <= (lone ? LONE_BLOCK : SPLIT_BLOCK)) l.block *= 2;
   int most = lone && query_tiles(a, 1) <= device->compute_units ? 2 * SPLIT_THREADS : SPLIT_THREADS;
-  l.threads = MIN(lone ? MAX(MIN(LONE_TEAMS * l.sharers, most), size) : SPLIT_THREADS, kernel_most_threads(device)) /
-              size * size;
-  while (l.threads % (2 * size) == 0 &&
+  most = MIN(lone ? MIN(LONE_TEAMS * l.sharers, most) : most, kernel_most_threads(device));
+  for (l.threads = size; 2 * l.threads <= most;) l.threads *= 2;
+  while (l.threads > size &&
          (((l.threads / size + 1) * l.rows + 2) * (l.k_width + 4) * 4 + WATCH_SHARED_BYTES > device->max_shared_bytes ||
           (!is_open(e, a->n) && l.threads / 2 / l.sharers * l.block >= a->n.constant)))
     l.threads /= 2;

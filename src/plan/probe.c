@@ -131,7 +131,7 @@ ingot_status probe_template(ingot_device *device, NodeKind kind, Verdict *verdic
                [NODE_ATTENTION] = {"attention", attention_matrix_glsl}};
   const char *texts[] = {matrix_glsl, kinds[kind].template, attention_rows_glsl, pack_glsl};
   uint64_t subject = info->features;
-  for (size_t i = 0; i < COUNT_OF(texts); i++) subject = hash_bytes(subject, texts[i], strlen(texts[i]));
+  for (size_t i = 0; i < COUNT_OF(texts) && texts[i]; i++) subject = hash_bytes(subject, texts[i], strlen(texts[i]));
   ingot_status status = INGOT_OK;
   if (!(*verdict = verdict_recall(device, subject))) {
     bool agrees = false;
