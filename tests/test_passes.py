@@ -150,3 +150,41 @@ def test_a_bias_of_two_broadcast_terms_is_not_written_out():
     bias = g.Add(g.input(2, 64, 8, 1), g.input(2, 64, 1, 8))
     session = g.check(g.MatMul(g.Softmax(g.Reshape(g.Add(scores, bias), [2, 64, 64])), g.input(2, 64, 8)))
     assert session.statistics().activation_bytes < 2 * 64 * 64 * 4
+
+
+def test_a_mask_that_starts_from_positions_is_not_written_out_for_each_query():
+    """As transformers exports an encoder's."""
+    g = Graph()
+    x, keys = g.input(2, 64, 8), g.input(value=g.random.random((2, 1, 64)) < 0.8)
+    queries = g.Unsqueeze(g.Add(g.Range(0, g.Gather(g.Shape(x), 1), 1), 0), [1])
+    mask = g.Where(g.And(g.GreaterOrEqual(queries, 0), keys), 0.0, -1e30)
+    scores = g.Add(g.MatMul(x, g.Transpose(x, perm=[0, 2, 1])), mask)
+    session = g.check(g.MatMul(g.Softmax(scores), x), free=True)
+    assert session.statistics().activation_bytes < 2 * 64 * 64 * 4
+
+
+@pytest.mark.parametrize("compare", ["Less", "LessOrEqual", "Greater", "GreaterOrEqual"])
+@pytest.mark.parametrize(("shift", "to"), [(0, 7), (-1, 7), (2**31 - 3, 6), (125, 3), (2**63 - 3, 7)])
+def test_positions_are_compared_as_they_wrap(compare, shift, to):
+    g = Graph()
+    places = g.Cast(g.Add(g.Range(0, g.Gather(g.Shape(g.input(6)), 0), 1), shift), to=to)
+    bounds = [g.Cast(bound, to=to) for bound in (-1, 0, 1)]
+    g.check(*(getattr(g, compare)(places, bound) for bound in bounds), free=True)
+
+
+def test_queries_and_keys_with_norms_are_merged_with_the_values():
+    g = Graph()
+    x = g.input(2, 12, 16)
+    q, k, v = (g.Reshape(g.MatMul(x, g.values(16, 16)), [2, 12, 2, 8]) for _ in range(3))
+    q, k = (g.Div(y, g.Sqrt(g.ReduceMean(g.Mul(y, y), [-1]))) for y in (q, k))
+    scores = g.MatMul(g.Transpose(q, perm=[0, 2, 1, 3]), g.Transpose(k, perm=[0, 2, 3, 1]))
+    session = g.check(g.MatMul(g.Softmax(scores), g.Transpose(v, perm=[0, 2, 1, 3])))
+    assert sum(row.kernel.startswith("matmul") for row in session.profile(g.feed)) == 1
+
+
+@pytest.mark.parametrize("free", [False, True])
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_a_pad_from_inside_joins_the_maps_before_it(mode, free):
+    g = Graph()
+    session = g.check(g.Pad(g.Tanh(g.input(1, 4, 30, 32)), [0, 0, 1, 2, 0, 0, 1, 2], mode=mode), free=free)
+    assert session.statistics().activation_bytes < 2 * g.feed["x0"].nbytes

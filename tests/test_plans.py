@@ -124,6 +124,17 @@ def test_a_narrow_recurrent_layer_needs_no_barrier_for_a_step(cell, gates, optio
     assert barriers(12) == barriers(6)
 
 
+def test_boxes_that_are_masked_by_a_huge_number_stay_in_fp16(caplog, monkeypatch):
+    """As the anchors of RT-DETR are."""
+    monkeypatch.setenv("INGOT_SCHEDULE", "1")
+    g = Graph()
+    anchors = np.where(g.random.random((50, 1)) < 0.2, np.finfo(np.float32).max, g.values(50, 4))
+    boxes = g.Add(g.linear(g.Relu(g.linear(g.input(50, 64), 64, 64)), 64, 4), anchors)
+    chosen = g.Gather(boxes, g.input(value=g.random.integers(0, 50, 20)))
+    assert g.check(g.Sigmoid(chosen), precision="fp16").statistics().precision == "fp16"
+    assert "too large" not in caplog.text
+
+
 def test_a_mask_that_holds_for_every_query_is_not_spread_over_them():
     g = Graph()
     every = g.Unsqueeze(g.GreaterOrEqual(g.Range(0, 200, 1), 0), [1])

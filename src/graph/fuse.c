@@ -5,8 +5,9 @@
 enum { MAX_INLINE_DEPTH = 64, MAX_GROUP_SIZE = 160, MAX_PROLOGUE = 3, NARROW_PRODUCT = 320, FEW_ROWS = 8 };
 enum { LONGEST_NORM = 1 << 14 };
 
-/* An access is a hash of the way from a kernel's own flat index to a node's. */
-enum { SAME_INDEX = 1 };
+/* An access is a hash of the way from a kernel's own flat index to a node's. The second leads from i to
+ * 2i or to 2i + 1. */
+enum { SAME_INDEX = 1, ONE_OF_A_PAIR };
 
 typedef struct Demand {
   Group *group; /* the first kernel to read the node */
@@ -29,6 +30,9 @@ typedef struct Demand {
 static uint64_t access_of(Value x) {
   if (tensor_is_identity(x)) return SAME_INDEX;
   Walk walk = tensor_walk(x, 0, x->shape.rank);
+  if (walk.rank == 1 && size_is(walk.stride[0], 2) && size_same(size_mul(walk.dim[0], 2), x->node->count) &&
+      !x->offset.terms)
+    return ONE_OF_A_PAIR;
   size_t size = (size_t)walk.rank * sizeof(Size);
   return hash_bytes(hash_bytes(hash_bytes(0, &x->offset, sizeof(Size)), walk.dim, size), walk.stride, size);
 }
@@ -145,6 +149,13 @@ static bool expands_in_passing(const Node *node, int input) {
   return source->is_inflated && node->kind == NODE_TAKE && !size_less(source->count, node->count);
 }
 
+/* Whether the node looks up each element of a computed tensor about once, as a pad with reflection does. */
+static bool gathers_in_passing(const Node *node) {
+  const Node *source = node->input[0]->node;
+  return node->kind == NODE_TAKE && node->input[1]->node->of_sizes && !source->constant &&
+         !source->plan.demand->near_anchor && size_typical(node->count) / 5 <= size_typical(source->count) / 4;
+}
+
 /* Whether a template has little to lose by computing its input itself. */
 static bool reads_once(const Node *node, int input) {
   bool is_token = !input || input == INPUT_NEW_K || input == INPUT_NEW_V;
@@ -167,7 +178,8 @@ static void want_inputs(const Node *node, const Demand *own) {
       demand.access = demand.access == SAME_INDEX ? edge : hash_number(demand.access, (int64_t)edge);
     bool roams = (!node_applies_op(node) && !reads_once(node, i)) || (node->kind == NODE_TAKE && !i) ||
                  (node_is_matvec(node) && i);
-    demand.repeated |= roams ? !expands_in_passing(node, i) : reads_twice(x) || node_is_matvec(node);
+    demand.repeated |=
+        roams ? !expands_in_passing(node, i) && !gathers_in_passing(node) : reads_twice(x) || node_is_matvec(node);
     demand.operand = !reads_twice(x) &&
                      (node->kind == NODE_MATMUL ? !i && is_narrow(&node->u.product) && node->u.product.tiling.taps == 1
                                                 : own->operand && direct);
@@ -194,7 +206,10 @@ static bool join_reader(Node *node, const Demand *demand) {
     return true;
   }
   if (is_anchor_kind(node)) {
-    if (!same || group->anchor || group->row) return false;
+    const Product *p = &node->u.product;
+    bool is_gated = demand->access == ONE_OF_A_PAIR && node->kind == NODE_MATMUL && p->fixed && p->n.constant % 8 == 0;
+    if (!(same || is_gated) || group->anchor || group->row) return false;
+    group->is_gated = is_gated;
     group->anchor = node;
     node->plan.group = group;
     return true;

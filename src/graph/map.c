@@ -92,8 +92,7 @@ Value graph_unary(Graph *g, Op op, Value x) {
   return add_map(g, op, tests ? INGOT_BOOL : x->type, &x, 1);
 }
 
-/* Whether x is a small constant that holds everywhere. Exporters start an attention's mask from one, which would make
- * it seem to differ from query to query. */
+/* Whether x is a small constant that holds everywhere, as the start of an attention's mask often is. */
 static bool always_holds(Graph *g, Value x) {
   if (x->type != INGOT_BOOL || !x->node->constant || x->node->host_depth < 0 || tensor_is_empty(x)) return false;
   return !memchr(host_bytes(g, x->node), 0, (size_t)x->node->count.constant);
@@ -102,6 +101,11 @@ static bool always_holds(Graph *g, Value x) {
 Value graph_binary(Graph *g, Op op, Value a, Value b) {
   check_same_type(g, a, b);
   check_operand(g, op, a->type);
+  bool holds;
+  if (comparison_is_settled(op, a, b, &holds)) {
+    Shape shape = shape_broadcast(g, &a->shape, &b->shape);
+    return graph_expand(g, graph_number(g, INGOT_BOOL, holds), &shape);
+  }
   for (int side = 0; op == OP_AND && side < 2; side++)
     if (always_holds(g, side ? b : a)) {
       Shape shape = shape_broadcast(g, &a->shape, &b->shape);

@@ -9,8 +9,7 @@ typedef struct Sibling {
 
 typedef LIST(Sibling) Family;
 
-/* The constant row that `sum` adds to each row of `product`, or NULL. */
-static Value find_bias(Graph *g, const Node *sum, const Node *product) {
+Value product_bias(Graph *g, const Node *sum, const Node *product) {
   if (!node_is_map(sum, OP_ADD) || sum->keep || sum->slot) return NULL;
   int side = sum->input[0]->node == product;
   Value bias = sum->input[side];
@@ -24,8 +23,28 @@ static Value find_bias(Graph *g, const Node *sum, const Node *product) {
   return row;
 }
 
+bool product_can_merge(const Node *node) {
+  const Product *p = &node->u.product;
+  return node->kind == NODE_MATMUL && !node_is_given(node) && !node->slot && size_is(p->batch, 1) && p->fixed &&
+         p->n.constant % 8 == 0 && !p->tiling.split && !node->input[1]->node->is_inflated;
+}
+
+uint64_t product_operand_key(const Node *node) {
+  const Product *p = &node->u.product;
+  return tensor_hash(hash_number(node->type, p->batch_rank * MAX_RANK + p->m_rank), node->input[0]);
+}
+
+/* Whether a map of the node goes straight into a reduction, as in the norms of queries and keys. */
+static bool is_normalized(const Node *node) {
+  for (const Use *use = node->plan.uses; use; use = use->next)
+    for (const Use *next = use->node->plan.uses; next; next = next->next)
+      if (next->node->kind == NODE_REDUCE) return true;
+  return false;
+}
+
 /* Whether all that reads `node` could be its epilogue, which a slice of a merged product cannot have. */
 static bool has_epilogue(const Node *node) {
+  if (node->plan.use_count > 1 && is_normalized(node)) return false;
   for (const Use *use = node->plan.uses; use; use = use->next) {
     if (use->node->kind != NODE_MAP) return false;
     for (int i = 0; i < use->node->input_count; i++)
@@ -69,14 +88,11 @@ void graph_merge_products(Schedule *s) {
   LIST(Family *) families = {0};
   for (size_t i = 0; !g->state->unfused && i < s->nodes.count; i++) {
     Node *node = s->nodes.at[i];
-    const Product *p = &node->u.product;
-    if (node->kind != NODE_MATMUL || node_is_given(node) || node->slot || !size_is(p->batch, 1) || !p->fixed ||
-        p->n.constant % 8 || p->tiling.split || node->input[1]->node->is_inflated)
-      continue;
-    Sibling sibling = {node, node, node->plan.use_count == 1 ? find_bias(g, node->plan.uses->node, node) : NULL};
+    if (!product_can_merge(node)) continue;
+    Sibling sibling = {node, node, node->plan.use_count == 1 ? product_bias(g, node->plan.uses->node, node) : NULL};
     if (sibling.bias) sibling.result = node->plan.uses->node;
     if (has_epilogue(sibling.result)) continue;
-    uint64_t key = tensor_hash(hash_number(node->type, p->batch_rank * MAX_RANK + p->m_rank), node->input[0]);
+    uint64_t key = product_operand_key(node);
     void **family = table_slot(g->arena, &by_operand, &key, sizeof key);
     if (!*family) *family = *PUSH(g->arena, families) = NEW(g->arena, Family, 1);
     *PUSH(g->arena, *(Family *)*family) = sibling;

@@ -463,6 +463,9 @@ static inline bool node_is_row_product(const Node *node) {
 /* Whether the node is a scalar that the host knows, and so its value; that of an integer is converted. */
 bool node_is_number(const Node *node, double *number);
 
+/* Whether `op` compares positions with a result that is the same everywhere and at every size, and that result. */
+bool comparison_is_settled(Op op, Value a, Value b, bool *holds);
+
 static inline bool node_widens_half(const Node *node) {
   return node_is_map(node, OP_CAST) && node->type == INGOT_FLOAT32 && node->input[0]->type == INGOT_FLOAT16;
 }

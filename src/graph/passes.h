@@ -20,8 +20,10 @@ struct Group {
   Node *anchor;        /* the product, attention, pack, routine or user's kernel that the rest is an epilogue of */
   NodeList reductions; /* of a row program, last first; they share one domain */
   uint64_t row;        /* how that domain reads a row's results */
+  bool is_gated;       /* each result comes from two neighbouring sums of the anchor */
   int size;
-  int level, needed_at; /* for the plan */
+  int level, needed_at; /* for the plan, like the next */
+  bool makes_tables;
 };
 
 static inline bool group_is_repeated(const Group *group) {
@@ -40,6 +42,14 @@ bool node_is_zero(const Node *node);
 
 /* Whether the node is where(mask, operand, 0) on the way into an attention, which then need not load what is hidden. */
 bool node_masks_operand(const Node *node);
+
+/* Whether the node is a product with weights whose columns could be rearranged, or joined with others'. Those with one
+ * key have the same left operand. */
+bool product_can_merge(const Node *node);
+uint64_t product_operand_key(const Node *node);
+
+/* The constant row that `sum` adds to each row of `product`, or NULL. */
+Value product_bias(Graph *g, const Node *sum, const Node *product);
 
 /* Calls `rewrite` for each node that is computed, and orders the graph again if any call says that it changed it. */
 void graph_rewrite(Schedule *s, bool (*rewrite)(Schedule *s, Node *node, const void *context), const void *context);
@@ -69,6 +79,9 @@ void graph_split_reductions(Schedule *s);
 
 /* Guards whether the free axes that lie innermost in large tensors hold whole vectors. */
 void graph_specialise_for_vectors(Schedule *s);
+
+/* Makes one product of a gated linear unit's two halves, with their columns in turns. */
+void graph_interleave_gates(Schedule *s);
 
 /* Makes one product of those that multiply one activation by different weights, such as queries, keys and values. */
 void graph_merge_products(Schedule *s);

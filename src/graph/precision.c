@@ -17,7 +17,7 @@ typedef struct Facts {
   bool operand;      /* only products read it, and they round it to fp16 anyway */
 
   /* From the inputs */
-  bool unbounded; /* a power, a sum over a row, or a function of those alone */
+  bool unbounded; /* a power, a sum over a row, a coordinate, or a function of those alone */
   bool half;      /* its values are those of fp16 */
   bool exposed;   /* other readers see these very values with more bits */
   bool vetoed;    /* it lies in a concatenation that another part keeps wide */
@@ -76,8 +76,16 @@ static void ask_readers(const Schedule *s, const Node *node, Facts *all) {
   if (feeds_product && node->is_activation) facts->needs_range = facts->needs_digits = false;
 }
 
+/* A layer of a few columns ends in boxes, flows or scores. They take little room, and are often masked by huge numbers.
+ */
+static bool gives_coordinates(const Product *p) {
+  enum { MOST_COLUMNS = 4, FEWEST_TERMS = 32 };
+  return p->fixed && size_is(p->batch, 1) && p->n.constant <= MOST_COLUMNS && p->k.constant >= FEWEST_TERMS;
+}
+
 static bool is_unbounded(const Node *node, const Facts *all) {
   if (node->kind == NODE_REDUCE && !only_moves(node)) return !node_is_row_product(node);
+  if (node->kind == NODE_MATMUL) return gives_coordinates(&node->u.product);
   if (!node_applies_op(node)) return false;
   if (node_is_map(node, OP_EXP) || node_is_map(node, OP_POW)) return true;
   if (node_is_map(node, OP_MUL) && node->input[0]->node == node->input[1]->node) return true;

@@ -213,8 +213,12 @@ static Value ragged_variance(Graph *g, Value x, unsigned axes, Stage stage, Valu
   Shape along = {x->shape.rank};
   for (int i = 0; i < along.rank; i++) along.dim[i] = i == stage.cut ? x->shape.dim[i] : (Size){1};
   Value inside = padded_pieces(g, graph_expand(g, graph_number(g, x->type, 1), &along), zero, &stage);
-  Value each = graph_size(g, x->type, reduced_count(x, stage.axes));
-  Value counts = graph_binary(g, OP_MUL, graph_reduce_at_once(g, OP_ADD, inside, 1u << along.rank), each);
+  Value length = graph_integer(g, INGOT_INT32, stage.length);
+  Value starts = graph_binary(g, OP_MUL, graph_iota(g, INGOT_INT32, pieces->shape.dim[stage.cut]), length);
+  Value left = graph_binary(g, OP_SUB, graph_size(g, INGOT_INT32, x->shape.dim[stage.cut]), starts);
+  Value counts = graph_binary(g, OP_MUL, graph_cast(g, graph_binary(g, OP_MIN, left, length), x->type),
+                              graph_size(g, x->type, reduced_count(x, stage.axes)));
+  for (int i = stage.cut; i < along.rank; i++) counts = graph_unsqueeze(g, counts, -1);
   Value means = graph_binary(g, OP_DIV, graph_reduce_at_once(g, OP_ADD, pieces, stage.axes), counts);
   Value squares = graph_where(g, graph_binary(g, OP_EQUAL, inside, zero), zero, squared_distance(g, pieces, means));
   Value within = graph_reduce_at_once(g, OP_ADD, squares, stage.axes);

@@ -4,8 +4,9 @@
 #include <string.h>
 
 enum {
-  SERIAL_SCAN = 64, /* elements that one thread scans */
-  SHORT_RUN = 8,    /* runs up to this long are searched so fast that many can be merged at once */
+  SERIAL_SCAN = 64,   /* elements that one thread scans */
+  FEW_SCANNED = 2048, /* the square of these takes a GPU less time than a thread's scan does */
+  SHORT_RUN = 8,      /* runs up to this long are searched so fast that many can be merged at once */
   MANY_WAYS = 32,
   FEW_WAYS = 4,
   STEPS_PER_BOX = 8, /* of the loops of a suppression, beside those over the other boxes */
@@ -43,13 +44,24 @@ static Value scan_middle(Graph *g, Op op, Value x) {
                      length, 1);
 }
 
+/* Each result as a reduction of its own, which is one row program and fuses with what follows. */
+static Value scan_by_rows(Graph *g, Op op, Value x) {
+  Value places = graph_iota(g, INGOT_INT32, x->shape.dim[1]);
+  Value counts = graph_binary(g, OP_LESS_EQUAL, places, graph_unsqueeze(g, places, -1));
+  Value terms = graph_where(g, counts, graph_move_axis(g, x, 1, 2), graph_identity(g, op, x->type));
+  return graph_reduce_at_once(g, op, graph_copy(g, terms, NULL, false), 1u << 2);
+}
+
 Value graph_scan(Graph *g, Op op, Value x, int axis) {
   axis = graph_axis(g, axis, x->shape.rank);
   if (x->type == INGOT_BOOL) graph_fail(g, "a running sum or product does not take bool");
   if (tensor_is_empty(x)) return x;
   Shape lines = {3, {tensor_span(x, 0, axis), x->shape.dim[axis], tensor_span(x, axis + 1, x->shape.rank)}};
-  Value wide = graph_widen(g, x);
-  return graph_cast(g, graph_reshape(g, scan_middle(g, op, graph_reshape(g, wide, &lines)), &x->shape), x->type);
+  Value wide = graph_reshape(g, graph_widen(g, x), &lines);
+  /* A free number of lines of one length is not worth a class of sizes. */
+  bool is_small = size_is(lines.dim[2], 1) && (lines.dim[1].terms || !lines.dim[0].terms) &&
+                  !size_less(FEW_SCANNED, tensor_count(x));
+  return graph_cast(g, graph_reshape(g, (is_small ? scan_by_rows : scan_middle)(g, op, wide), &x->shape), x->type);
 }
 
 /* Integers in the order of x. A float's bits are a sign and a magnitude, so both zeros become one. */

@@ -133,7 +133,33 @@ typedef struct LoadKey {
   Guard guard;
 } LoadKey;
 
+/* Whether the lanes are every other element of a run of whole pairs. */
+static bool take_turns(const Node *node, const Lanes *lanes) {
+  Index first = index_plus(lanes->index[0], -(lanes->index[0].constant.constant & 1));
+  bool do_so = lanes->count > 1 && 2 * lanes->count <= MAX_LANES && index_alignment(first) >= 4 &&
+               size_is_multiple(node->count, 2);
+  for (int lane = 1; do_so && lane < lanes->count; lane++)
+    do_so = index_follows(lanes->index[lane - 1], lanes->index[lane], 2) && lanes->guard[lane] == lanes->guard[0];
+  return do_so;
+}
+
+static void load_whole_pairs(Emitter *e, Node *node, const Lanes *lanes, Reg *values) {
+  int parity = (int)(lanes->index[0].constant.constant & 1);
+  Lanes all = {.count = 2 * lanes->count};
+  Reg *both = NEW(e->arena, Reg, (size_t)all.count);
+  for (int lane = 0; lane < all.count; lane++) {
+    all.index[lane] = index_plus(lanes->index[0], lane - parity);
+    all.guard[lane] = lanes->guard[0];
+  }
+  emit_load(e, node, &all, both);
+  for (int lane = 0; lane < lanes->count; lane++) values[lane] = both[2 * lane + parity];
+}
+
 void emit_load(Emitter *e, Node *node, const Lanes *wanted, Reg *values) {
+  if (!e->target->generic && take_turns(node, wanted)) {
+    load_whole_pairs(e, node, wanted, values);
+    return;
+  }
   Lanes *lanes = lanes_copy(e, wanted);
   const char *base = locate(e, node, lanes), *verb = e->kernel->streams && !node->plan.fixed ? "fetch" : "load";
   ingot_type format = node->plan.format;

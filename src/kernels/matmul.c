@@ -91,11 +91,14 @@ static void generate_load_b(Emitter *e, const Product *p, Value b, bool ragged_k
 static Lanes *result_lanes(Emitter *e, const Product *p, const char *part) {
   if (p->tiling.taps > 1)
     emit_line(e, "  m = quotient(m, READ_WIDTH) * WIDTH + min(remainder(m, READ_WIDTH), WIDTH - 1);");
+  int sums = 1 + e->group->is_gated;
+  if (sums > 1) emit_line(e, "  n = quotient(n, %d);", sums);
+  Size width = size_div(p->n, sums);
   Index row = index_add(e, (Index){0}, index_variable(e, part, p->tiling.split, true),
-                        size_mul(size_mul(p->batch, p->m), p->n));
-  row = index_add(e, row, index_variable(e, "batch", p->batch, false), p->batch_stride);
-  row = index_add(e, row, index_variable(e, "m", p->m, false), p->row_stride);
-  Lanes *lanes = lanes_along(e, "n", tiling_vector(&p->tiling), p->n, p->fixed, false);
+                        size_mul(size_mul(p->batch, p->m), width));
+  row = index_add(e, row, index_variable(e, "batch", p->batch, false), size_div(p->batch_stride, sums));
+  row = index_add(e, row, index_variable(e, "m", p->m, false), size_div(p->row_stride, sums));
+  Lanes *lanes = lanes_along(e, "n", tiling_vector(&p->tiling) / sums, width, p->fixed, false);
   for (int lane = 0; lane < lanes->count; lane++) lanes->index[lane] = index_add(e, lanes->index[lane], row, 1);
   return lanes;
 }

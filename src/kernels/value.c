@@ -344,10 +344,18 @@ void emit_settle(Emitter *e, const Node *node, Reg *values, int count) {
   }
 }
 
+static Reg *known_lanes(Emitter *e, const struct Known *known, const Lanes *lanes) {
+  bool in_pairs = e->group->is_gated && known->node == e->group->anchor;
+  Reg *values = NEW(e->arena, Reg, (size_t)lanes->count);
+  for (int lane = 0; lane < lanes->count; lane++)
+    values[lane] = known->lanes[in_pairs ? 2 * lane + (int)(lanes->index[lane].constant.constant & 1) : lane];
+  return values;
+}
+
 Reg *emit_value(Emitter *e, Node *node, const Lanes *lanes) {
   size_t count = (size_t)lanes->count;
   for (size_t i = e->known.count; i--;)
-    if (e->known.at[i].node == node) return arena_copy(e->arena, e->known.at[i].lanes, count * sizeof(Reg));
+    if (e->known.at[i].node == node) return known_lanes(e, &e->known.at[i], lanes);
   uint64_t hash = node->plan.literal ? 0 : hash_bytes(0, lanes->index, count * sizeof(Index));
   if (hash) hash = hash_bytes(hash, lanes->guard, count * sizeof(Guard));
   struct {
@@ -395,8 +403,9 @@ void emit_know(Emitter *e, const Node *node, const Reg *lanes) {
 }
 
 Reg *emit_anchored(Emitter *e, const Lanes *lanes, const char *name) {
-  Reg *anchor = NEW(e->arena, Reg, (size_t)lanes->count);
-  for (int lane = 0; lane < lanes->count; lane++)
+  int count = (1 + e->group->is_gated) * lanes->count;
+  Reg *anchor = NEW(e->arena, Reg, (size_t)count);
+  for (int lane = 0; lane < count; lane++)
     anchor[lane].text = name ? emit_text(e, "%s[%d].%c", name, lane / 4, "xyzw"[lane % 4])
                              : emit_literal(e, e->group->anchor->type, (Size){0});
   emit_know(e, e->group->anchor, anchor);

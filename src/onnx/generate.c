@@ -59,13 +59,18 @@ static Size range_count(Call *c, Value start, Value limit, Value delta) {
   return at_least_zero(size_ceil_div(size_sub(high, low), step > 0 ? step : -step));
 }
 
+static bool is_number(Call *c, Value x, int64_t number) {
+  return type_is_integer(x->type) && graph_is_constant(x) && size_is(read_size(c, x), number);
+}
+
 static Value lower_range(Call *c) {
   Value start = input(c, 0), delta = input(c, 2);
   Size count = range_count(c, start, input(c, 1), delta);
   require(c, size_less(count, LONGEST_RANGE), "the range is too long");
   Value first = widen(c, flatten(c, start));
-  return cast(c, add(c, first, scale_optional(c, graph_iota(c->g, first->type, count), flatten(c, delta))),
-              start->type);
+  Value steps =
+      scale_optional(c, graph_iota(c->g, first->type, count), is_number(c, delta, 1) ? NULL : flatten(c, delta));
+  return cast(c, add_optional(c, steps, is_number(c, start, 0) ? NULL : first), start->type);
 }
 
 /* Column minus row, over the last two axes. */

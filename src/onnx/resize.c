@@ -230,6 +230,7 @@ static Value apply_taps(Call *c, Value x, int axis, Taps taps) {
 
 static Value resize_axis(Call *c, const Method *m, Value x, int axis, const Axis *a) {
   if (size_same(a->to, 0)) return slice(c, x, axis, 0, 0);
+  if (m->transform != CROP && size_is(a->from, 1)) return repeat_each(c, x, axis, a->to);
   if (m->transform != CROP && !(size_is_constant(a->from) && size_is_constant(a->to) && size_is_constant(a->scale)))
     return m->filter == NEAREST ? free_nearest(c, m, x, axis, a) : apply_taps(c, x, axis, free_taps(c, m, a, x->type));
   FixedAxis fixed = fix_axis(a);

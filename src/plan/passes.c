@@ -13,6 +13,7 @@ static const struct Pass {
     {"find row products", graph_find_row_products},
     {"split long reductions", graph_split_reductions},
     {"specialise for vectors", graph_specialise_for_vectors},
+    {"interleave gates", graph_interleave_gates},
     {"merge products", graph_merge_products},
     {"append in attention", NULL, kernel_append_in_attention},
     {"split attention", NULL, kernel_split_attention},
