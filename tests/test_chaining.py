@@ -21,7 +21,30 @@ def device(monkeypatch):
     return device
 
 
-@pytest.mark.parametrize(("make", "free"), [(network, False), (transformer, True)])
+def softmaxes(g, x, count):
+    for axis in range(count):
+        x = g.Softmax(x, axis=axis % 2)
+    return x
+
+
+def with_routines():
+    """A sort and a scatter follow the middle kernel, and would take stale data for positions."""
+    g = Graph()
+    x = softmaxes(g, g.input(60, 40), 15)
+    best, places = g.TopK(g.CumSum(x, 0), [5], outputs=2)
+    return g, softmaxes(g, g.ScatterElements(x, places, best, axis=1), 3)
+
+
+def with_a_loop():
+    g = Graph()
+    x = g.Unsqueeze(softmaxes(g, g.input(3, 8), 11), [1])
+    y = g.RNN(x, g.values(1, 600, 8), g.values(1, 600, 600, scale=0.02), hidden_size=600)
+    return g, softmaxes(g, g.Reshape(y, [3, 600]), 3)
+
+
+@pytest.mark.parametrize(
+    ("make", "free"), [(network, False), (transformer, True), (with_routines, False), (with_a_loop, False)]
+)
 def test_results_are_those_with_barriers(make, free, device, caplog):
     """The inputs take turns, so that a kernel that starts too early finds other values."""
     g, y = make()
@@ -47,10 +70,13 @@ def test_runs_that_overlap_give_the_same_bits(device):
     np.testing.assert_array_equal(results, expected * 8)
 
 
-def test_a_wait_in_vain_repeats_the_run_with_barriers(build, shell, tmp_path):
+def only_softmaxes():
     g = Graph()
-    x = g.input(5, 40)
-    for axis in range(7):
-        x = g.Softmax(x, axis=axis % 2)
+    return g, softmaxes(g, g.input(5, 40), 7)
+
+
+@pytest.mark.parametrize("make", [only_softmaxes, with_routines, with_a_loop])
+def test_a_wait_in_vain_repeats_the_run_with_barriers(make, build, shell, tmp_path):
+    g, x = make()
     (tmp_path / "model.onnx").write_bytes(g.model(x))
     assert int(shell(build / "tests" / "plan" / "check_plan", "--lose-signals", tmp_path / "model.onnx")) == 1

@@ -40,9 +40,11 @@ void emit_consider_chain(Emitter *e) {
   Kernel *kernel = e->kernel;
   /* A kernel for all sizes is ready, and each recording decides. */
   bool open = kernel->groups.terms || kernel->flops.terms || (e->target->generic && !kernel->sized);
-  kernel->chained =
-      e->target->chained && (open || kernel_suits_chain(e->target->device, kernel->groups.constant,
-                                                        (double)kernel->flops.constant, kernel->matrix_units));
+  /* A routine takes any data, but trusts the positions that a sort gave. So a wait that gives up must not skip one. */
+  bool is_routine = e->group->anchor && e->group->anchor->kind == NODE_ROUTINE;
+  kernel->chained = e->target->chained && !is_routine &&
+                    (open || kernel_suits_chain(e->target->device, kernel->groups.constant,
+                                                (double)kernel->flops.constant, kernel->matrix_units));
   kernel->streams = kernel->chained && may_stream(e, !open || kernel->sized || kernel->small);
 }
 

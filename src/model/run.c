@@ -14,8 +14,8 @@ static void run_plan(Run *run, const Plan *plan, bool waits) {
   Context *context = &run->runner->context;
   check_cancel(run);
   (waits ? plan_run : plan_start)(context, plan, run->arena, run->symbols.at, run->slots.at);
-  run->stats.dispatches += plan->step_count;
-  run->stats.barriers += plan->step_count ? plan_level_count(plan) - 1 : 0;
+  run->stats.dispatches += context->dispatches;
+  run->stats.barriers += MAX(context->levels, 1) - 1;
   run->stats.activation_bytes = MAX(run->stats.activation_bytes, context->arena_bytes);
   run->stats.live_bytes = MAX(run->stats.live_bytes, context->live_bytes);
 }

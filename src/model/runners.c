@@ -53,6 +53,7 @@ static void join_stream(ingot_model *model, Runner *runner, const ingot_stream *
   for (Runner *other = model->runners; other; other = other->next)
     if (other->queued.stream == stream && (!latest || other->queued.number > latest->queued.number)) latest = other;
   runner->queued.stream = stream;
+  runner->context.has_tables = false;
   runner->queued.number = ++model->queued_runs;
   if (!latest) return;
   runner->context.is_behind = mark_wait(model->runtime.device, latest->queued.mark, 0) == INGOT_TIMEOUT;

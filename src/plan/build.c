@@ -50,6 +50,7 @@ static void allocate(Builder *b) {
       node->plan.storage->first = MIN(node->plan.storage->first, level);
       node->plan.storage->last = MAX(node->plan.storage->last, level);
     }
+  plan_find_tables(b, storages.at, storages.count);
   plan_stack(b, storages.at, storages.count);
 }
 
@@ -106,6 +107,7 @@ static void describe_opaque(Builder *b, Step *step, Node *node) {
 
 static void describe_step(Builder *b, Step *step, Group *group, const Survey *survey, const Recipe *recipe) {
   step->level = group->level;
+  step->makes_tables = group->makes_tables;
   step->nodes = list_origins(b->arena, survey);
   step->bits = formula_write(&b->writer, size_add(total_bits(survey->reads), total_bits(group->stores)));
   if (!recipe) {
@@ -180,6 +182,7 @@ static void plan_loops(Builder *b) {
     *PUSH(b->arena, b->plan->bodies) = body;
     build(b->planner, body, b->arena, loops.at[i]->u.body->outputs, false);
     b->plan->constant_bytes += body->constant_bytes;
+    b->plan->calls_users |= body->calls_users;
     *table_slot(s->g->arena, &b->bodies, &loops.at[i], sizeof(void *)) = body;
   }
   if (loops.count) graph_order(s);
@@ -199,14 +202,16 @@ void builder_run(Builder *b) {
   b->target.plain_attention = distrusts(b, NODE_ATTENTION, &plan->runtime->attention);
   if (b->target.narrow_fragment.m && distrusts(b, NODE_REDUCE, &plan->runtime->row_products))
     b->target.narrow_fragment = (ingot_matrix_shape){0};
-  /* After a wait that gave up, kernels run on stale data, which routines and users' kernels may take for addresses. */
-  b->target.chained &= !computes(s, NODE_ROUTINE) && !computes(s, NODE_CUSTOM) && !plan->bodies.count;
+  /* After a wait that gave up, kernels run on stale data, which users' kernels may take for addresses. */
+  plan->calls_users |= computes(s, NODE_CUSTOM);
+  b->target.chained &= !plan->calls_users;
   b->surveys = NEW(s->g->arena, Survey, s->groups.count);
   for (size_t i = 0; i < s->groups.count; i++) b->surveys[i] = kernel_survey(s->g, s->groups.at[i], &b->target);
   plan_levels(s, b->surveys);
   allocate(b);
   make_steps(b);
   plan->formulas = formulas_finish(&b->writer, b->arena);
+  plan_leave_out_tables(b);
   explain_plan(b);
 }
 

@@ -19,6 +19,7 @@ void context_clear(Context *context) {
   ingot_buffer_release(context->activations);
   ingot_buffer_release(context->status);
   context->activations = context->status = NULL;
+  context->has_tables = false;
 }
 
 const int64_t *evaluate_sizes(Arena *arena, const Formulas *formulas, const int64_t *symbols) {
@@ -32,6 +33,8 @@ typedef struct Start {
   Context *context;
   Instance instance;
   Arena *arena;
+  bool has_tables;  /* of the context's latest run */
+  const Plan *part; /* the plan's steps that have to run */
 } Start;
 
 static ingot_status submit(const Context *context, ingot_sequence *sequence) {
@@ -39,13 +42,19 @@ static ingot_status submit(const Context *context, ingot_sequence *sequence) {
                             : sequence_start(context->stream, sequence, context->cancel);
 }
 
+static ingot_sequence *record(const Start *s, size_t from, size_t to) {
+  Instance instance = s->instance;
+  instance.plan = s->part;
+  return instance_record(s->context, &instance, s->arena, from, to, false);
+}
+
 /* Recording takes over half as long as running, so what may not come again starts before all is recorded. */
 static void submit_in_pieces(const Start *s) {
-  const Plan *plan = s->instance.plan;
+  const Plan *plan = s->part;
   for (size_t from = 0, to; from < plan->step_count; from = to) {
     to = s->context->is_behind ? plan->step_count : MIN(from + from / 2 + FIRST_PIECE, plan->step_count);
     while (to < plan->step_count && plan->steps[to].level == plan->steps[to - 1].level) to++;
-    ingot_sequence *piece = instance_record(s->context, &s->instance, s->arena, from, to, false);
+    ingot_sequence *piece = record(s, from, to);
     ingot_status status = submit(s->context, piece);
     ingot_sequence_release(piece);
     arena_check(s->arena, status);
@@ -92,7 +101,8 @@ static uint64_t hash_addresses(const Start *s) {
     addresses[i] = binding.buffer ? ingot_buffer_address(binding.buffer) + binding.offset : 0;
   }
   addresses[plan->slots.count] = ingot_buffer_address(s->context->activations);
-  return hash_bytes(plan->chains && context_chains(s->context), addresses, (plan->slots.count + 1) * sizeof *addresses);
+  uint64_t variant = (plan->chains && context_chains(s->context)) + 2u * (s->part != plan);
+  return hash_bytes(variant, addresses, (plan->slots.count + 1) * sizeof *addresses);
 }
 
 /* The place of the recording with these sizes and addresses, or else of the one that it should replace. */
@@ -132,6 +142,11 @@ static void start(void *argument) {
   context->arena_bytes = wanted.arena_bytes = seen ? seen->arena_bytes : instance->arena_bytes;
   context->live_bytes = wanted.live_bytes = seen ? seen->live_bytes : instance->live_bytes;
   reserve_activations(s, wanted.arena_bytes);
+  bool finds_tables = plan->again && s->has_tables && context->sizes == wanted.sizes && !context->profiler;
+  s->part = finds_tables ? plan->again : plan;
+  context->sizes = wanted.sizes;
+  context->dispatches = s->part->step_count;
+  context->levels = plan_level_count(s->part);
   if (context->profiler) {
     profile(s);
     return;
@@ -145,7 +160,7 @@ static void start(void *argument) {
   if (!repeats)
     submit_in_pieces(s);
   else if (!wanted.sequence)
-    wanted.sequence = instance_record(context, instance, s->arena, 0, plan->step_count, false);
+    wanted.sequence = record(s, 0, s->part->step_count);
   if (old.sequence != wanted.sequence) ingot_sequence_release(old.sequence);
   memmove(context->recordings + 1, context->recordings, at * sizeof wanted);
   context->recordings[0] = wanted;
@@ -164,9 +179,11 @@ void plan_start(Context *context, const Plan *plan, Arena *scratch, const int64_
   memset(status, 0, is_new || status->words[STATUS_WITNESSED] ? sizeof *status : sizeof status->words);
   status->seed = context->seed;
   context->witnessed_steps = plan->bodies.count ? WITNESSED_STEPS : MIN(plan->step_count, WITNESSED_STEPS);
-  context->arena_bytes = context->live_bytes = 0;
+  context->arena_bytes = context->live_bytes = context->dispatches = context->levels = 0;
   if (!plan->step_count) return;
   Start s = {context, {plan, symbols, evaluate_sizes(scratch, &plan->formulas, symbols), bindings}, scratch};
+  s.has_tables = context->has_tables;
+  context->has_tables = false;
   ingot_status failure = arena_try(scratch, start, &s);
   if (failure) arena_check(scratch, sequence_wait(context->stream, failure));
 }
@@ -215,4 +232,6 @@ void plan_run(Context *context, const Plan *plan, Arena *scratch, const int64_t 
     if (context->fault == FAULT_STALLED) runtime_stop_chaining(context->runtime);
   }
   arena_check(scratch, fault_status(context->fault));
+  /* Queued runs pass their activations on. */
+  if (plan->step_count) context->has_tables = !context->is_queued;
 }

@@ -50,6 +50,7 @@ void explain_plan(const Builder *b) {
     text_add(&text, step->recipe.name);
     if (step->recipe.compiled)
       text_format(&text, ", %s workgroups", formula_text(arena, &plan->formulas, step->recipe.groups));
+    if (step->makes_tables) text_add(&text, ", once for each size");
     text_format(&text, "%s%s\n", *step->nodes ? "  # " : "", step->nodes);
   }
   for (const Storage *storage = plan->storages; storage < plan->storages + plan->storage_count; storage++)

@@ -102,7 +102,8 @@ typedef struct Step {
   size_t operand_count;
   const CustomCall *call; /* a user's kernel, whose bindings are the operands */
   const StepLoop *loop;
-  int level; /* steps of one level run between the same two barriers */
+  bool makes_tables; /* see tables.c */
+  int level;         /* steps of one level run between the same two barriers */
   const char *nodes;
   Formula bits; /* that it reads and writes */
 } Step;
@@ -115,7 +116,8 @@ typedef struct Storage {
   const size_t *below;
   size_t below_count;
   int64_t example_size, example_offset;
-  double priority; /* in being placed */
+  double priority;             /* in being placed */
+  bool is_rewritten, is_table; /* in each run, or else kept from one to the next */
 } Storage;
 
 /* Immutable once it is built. */
@@ -131,6 +133,8 @@ struct Plan {
   uint64_t constant_bytes; /* of those that were new */
   LIST(int) slots;         /* those from SLOT_FIRST_FREE on that it uses */
   bool chains;             /* its kernels can wait for each other */
+  bool calls_users;        /* it has a user's kernel, or a loop that has */
+  const Plan *again;       /* the steps for a run that finds the tables of the one before; NULL if there are none */
   LIST(Plan *) bodies;     /* of its loops */
 };
 
@@ -248,6 +252,9 @@ typedef struct Context {
   size_t recording_count, recorded_steps;
   size_t witnessed_steps;
   uint64_t arena_bytes, live_bytes; /* of the latest plan */
+  size_t dispatches, levels;        /* that it ran */
+  uint64_t sizes;                   /* its Recording's */
+  bool has_tables;                  /* it ended well, and the activations are as it left them */
   Fault fault;                      /* that plan_run failed with */
 } Context;
 
@@ -328,6 +335,10 @@ void plan_levels(Schedule *s, const Survey *surveys);
 
 /* Stacks the storages so that no two that are in use at once overlap, at any size, and copies them into the plan. */
 void plan_stack(Builder *b, Storage **storages, size_t count);
+
+/* tables.c: the first comes before the storages are stacked, and the second when the plan is complete. */
+void plan_find_tables(Builder *b, Storage **storages, size_t count);
+void plan_leave_out_tables(Builder *b);
 
 /* A plan at one size and place. */
 typedef struct Instance {
