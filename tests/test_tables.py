@@ -45,6 +45,15 @@ def test_a_run_at_the_last_runs_sizes_has_fewer_kernels(make):
     assert [count < counts[0] for count in counts[1:]] == np.equal(lengths[1:], lengths[:-1]).tolist()
 
 
+def test_the_second_run_makes_the_recording_that_is_kept():
+    g = Graph()
+    session = g.check(rotated(g, g.input(3, 20, 8)), free=True, device=ingot.Device())
+    session.run(None, g.feed)
+    before = session.device.statistics().recordings
+    session.run(None, g.feed)
+    assert session.device.statistics().recordings == before
+
+
 def test_other_outputs_in_between_do_not_spoil_a_table():
     g = Graph()
     x = g.input(3, 20, 8)

@@ -8,10 +8,14 @@ enum { PROFILE_RUNS = 5, FIRST_PIECE = 12, RECORDINGS_OF_ONE_SIZE = 8 };
 /* Beyond a few, recordings are kept while their steps are fewer than this. The driver's memory grows with those. */
 enum { LEAST_RECORDINGS = 8, MOST_RECORDED_STEPS = 1 << 14 };
 
+static void release_sequences(const Recording *recording) {
+  for (size_t i = 0; i < COUNT_OF(recording->sequences); i++) ingot_sequence_release(recording->sequences[i]);
+}
+
 static void drop_oldest(Context *context) {
   const Recording *oldest = &context->recordings[--context->recording_count];
   context->recorded_steps -= oldest->steps;
-  ingot_sequence_release(oldest->sequence);
+  release_sequences(oldest);
 }
 
 void context_clear(Context *context) {
@@ -101,8 +105,7 @@ static uint64_t hash_addresses(const Start *s) {
     addresses[i] = binding.buffer ? ingot_buffer_address(binding.buffer) + binding.offset : 0;
   }
   addresses[plan->slots.count] = ingot_buffer_address(s->context->activations);
-  uint64_t variant = (plan->chains && context_chains(s->context)) + 2u * (s->part != plan);
-  return hash_bytes(variant, addresses, (plan->slots.count + 1) * sizeof *addresses);
+  return hash_bytes(plan->chains && context_chains(s->context), addresses, (plan->slots.count + 1) * sizeof *addresses);
 }
 
 /* The place of the recording with these sizes and addresses, or else of the one that it should replace. */
@@ -155,20 +158,21 @@ static void start(void *argument) {
   size_t at = find_place(context, &wanted);
   Recording old = at < context->recording_count ? context->recordings[at] : (Recording){0};
   bool repeats = old.sizes == wanted.sizes && old.addresses == wanted.addresses;
-  if (repeats) wanted.sequence = old.sequence;
-  if (seen && !wanted.sequence) instance_place(instance, s->arena);
+  if (repeats) memcpy(wanted.sequences, old.sequences, sizeof old.sequences);
+  ingot_sequence **sequence = &wanted.sequences[finds_tables];
+  if (seen && !*sequence) instance_place(instance, s->arena);
   if (!repeats)
     submit_in_pieces(s);
-  else if (!wanted.sequence)
-    wanted.sequence = record(s, 0, s->part->step_count);
-  if (old.sequence != wanted.sequence) ingot_sequence_release(old.sequence);
+  else if (!*sequence)
+    *sequence = record(s, 0, s->part->step_count);
+  if (!repeats) release_sequences(&old);
   memmove(context->recordings + 1, context->recordings, at * sizeof wanted);
   context->recordings[0] = wanted;
   context->recording_count = MAX(context->recording_count, at + 1);
   context->recorded_steps += wanted.steps - old.steps;
   while (context->recording_count > LEAST_RECORDINGS && context->recorded_steps > MOST_RECORDED_STEPS)
     drop_oldest(context);
-  if (wanted.sequence) arena_check(s->arena, submit(context, wanted.sequence));
+  if (*sequence) arena_check(s->arena, submit(context, *sequence));
 }
 
 void plan_start(Context *context, const Plan *plan, Arena *scratch, const int64_t *symbols, const Binding *bindings) {

@@ -221,7 +221,7 @@ typedef struct Recording {
   uint64_t sizes, addresses; /* hashes; the first covers the plan too */
   uint64_t arena_bytes, live_bytes;
   size_t steps;
-  ingot_sequence *sequence; /* NULL if it has run only once */
+  ingot_sequence *sequences[2]; /* with the kernels of tables and without; both NULL if it has run only once */
 } Recording;
 
 /* What a profiler's `report` really points to. */
