@@ -86,3 +86,11 @@ def test_large_tables_are_not_all_kept():
     for _ in range(2):
         dispatches(session, model, g.feed)
     assert session.statistics().activation_bytes < 6 * g.feed["x0"].nbytes
+
+
+def test_random_numbers_are_no_table():
+    g = Graph()
+    x = g.input(3, 20, 8)
+    noise = g.Softmax(g.RandomUniformLike(g.ConstantOfShape(g.Shape(x))), axis=0)
+    session = ingot.InferenceSession(g.model(g.Add(x, noise), free=True))
+    assert len({session.run(None, g.feed)[0].tobytes() for _ in range(4)}) == 4
