@@ -103,6 +103,7 @@ def test_routines():
     kernels = kernels_of(
         g,
         g.CumSum(x, 1),
+        g.CumSum(g.input(3, 2000), 1),
         *g.TopK(x, [5], outputs=2),
         g.ScatterElements(x, g.input(value=[[1, 3], [0, 39], [7, 2]]), g.input(3, 2), axis=1),
         g.NonMaxSuppression(boxes, g.input(1, 1, 30), [10], [np.float32(0.3)]),
