@@ -14,11 +14,18 @@ pytestmark = pytest.mark.models
 @pytest.mark.parametrize(("name", "most"), [("resnet50", 60), ("bert_base", 100), ("bert_base_dynamo", 100)])
 def test_dispatches_and_warm_runs(name, most, precision):
     pair, feed = Pair(name, precision), photographs(1) if name == "resnet50" else sentences(1, 128)
-    first = pair.ours.run(None, feed)
+    first = np.copy(pair.ours.run(None, feed))
     assert pair.ours.statistics().dispatches <= most
     pair.ours.run(None, feed)  # A size's second run makes the recording that is kept.
     before = pair.device.statistics()
     np.testing.assert_array_equal(pair.ours.run(None, feed), first)
+    assert pair.device.statistics()._replace(submissions=0) == before._replace(submissions=0)
+    # A result that is kept holds its pinned memory, so this loop writes two buffers in turn, with a recording for each.
+    for run in range(6):
+        if run == 4:
+            before = pair.device.statistics()
+        kept = pair.ours.run(None, feed)
+        np.testing.assert_array_equal(kept, first)
     assert pair.device.statistics()._replace(submissions=0) == before._replace(submissions=0)
 
 
