@@ -87,7 +87,7 @@ test-slow: all .deps/test.python
 	LP_NATIVE_VECTOR_WIDTH=512 LD_LIBRARY_PATH=$(BUILD)/tests/emulated pytest tests/test_kernels.py \
 	  -k '(matrix-free or planes) and (37 or shape0 or shape4 or in_parts) and not (group or row or maps)'
 	LP_NATIVE_VECTOR_WIDTH=512 LD_LIBRARY_PATH=$(BUILD)/tests/emulated pytest tests/test_quantised_products.py \
-	  -k 'other-rows1 and float16'
+	  tests/test_caches.py -k '(other-rows1 or other-rows2 or a_cache_that_grows or long_cache) and float16'
 
 test-sanitized: .deps/test.python
 	$(call build,$(BUILD)/sanitized,$(SANITIZED))

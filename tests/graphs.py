@@ -1,5 +1,6 @@
 """Builds ONNX graphs from calls, and compares Ingot with ONNX Runtime on them."""
 
+import os
 import random
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import helper, numpy_helper
 
 import ingot
 
+EMULATED = "tests/emulated" in os.environ.get("LD_LIBRARY_PATH", "")  # matrix units that are laid out as NVIDIA's
 TOLERANCE = {"model": 1e-4, "fp16": 2e-2}
 
 

@@ -6,7 +6,7 @@ import pytest
 import ingot
 import llama
 import tiny
-from graphs import Graph, assert_agree, check_on_device, decoder, reference
+from graphs import EMULATED, Graph, assert_agree, check_on_device, decoder, reference
 
 
 def run_shared(model, feed, pairs):
@@ -115,6 +115,7 @@ def test_other_readers_see_what_they_should(node, expected):
         ((3, 4, 4, 1, 20), {"layout": "time first"}, np.float16, 7),
         ((1, 12, 2, 64, 6), {"layout": "time last", "sliced": True}, np.float32, 2),
         ((1, 14, 2, 290, 80), {}, np.float16, 7),
+        ((2, 20, 2, 700, 20), {}, np.float16, 2),
     ],
 )
 def test_attention_makes_a_cache_that_grows(sizes, options, dtype, schedule, monkeypatch):
@@ -123,7 +124,9 @@ def test_attention_makes_a_cache_that_grows(sizes, options, dtype, schedule, mon
     g, (batch, heads, key_heads, past, _) = Graph(dtype=dtype), sizes
     model = g.model(*decoder(g, *sizes, **options))
     first, *others = [kernel for kernel in check_on_device(model, g.feed) if not kernel.startswith("reduce")][::-1]
-    assert first.startswith(f"attention few appending {batch * key_heads}x{heads // key_heads}x{past + 1}x")
+    assert f" appending {batch * key_heads}x{heads // key_heads}x{past + 1}x" in first
+    if EMULATED:
+        assert ("few matrix" in first) == (dtype == np.float16 and past > 256)
     assert len(others) <= 2 * options.get("sliced", 0)
 
 

@@ -1,12 +1,10 @@
 """Products of 8-bit operands: exact where they give integers, and taken before a dequantisation where they can be."""
 
-import os
-
 import numpy as np
 import pytest
 
 import ingot
-from graphs import Graph, assert_agree, reference
+from graphs import EMULATED, Graph, assert_agree, reference
 from oracle import assert_close
 
 
@@ -113,12 +111,14 @@ def test_weights_stay_eight_bits_wide():
         (4160, 6, 4, 32, False, np.float16),
         (256, 37, 4, 128, True, np.float32),
         (192, 70, 4, 64, True, np.float16),
+        (352, 72, 4, 32, False, np.float16),
+        (512, 72, 8, 32, True, np.float16),
         (176, 200, 4, 16, True, np.float16),
         (1024, 20, 8, 64, True, np.float32),
         (512, 66, 2, 32, False, np.float32),
     ],
 )
-@pytest.mark.parametrize("rows", [(1, 1), (5, 2)])
+@pytest.mark.parametrize("rows", [(1, 1), (5, 2), (1, 37)])
 def test_few_rows_times_blocks_of_codes(rows, k, n, bits, block, zeros, dtype, schedule):
     """Two products with a gate between them are one kernel."""
     g, blocks = Graph(dtype=dtype), k // block
@@ -140,13 +140,12 @@ def test_few_rows_times_blocks_of_codes(rows, k, n, bits, block, zeros, dtype, s
     session = ingot.InferenceSession(g.model(g.Mul(g.Tanh(gate), up), free=zeros))
     assert_close(session.run(None, g.feed)[0], dtype(np.tanh(first) * second))
     kernels = [row.kernel.split()[0] for row in session.profile(g.feed) if row.flops]
-    if (
-        schedule
-        and rows != (1, 1)
-        and dtype == np.float16
-        and "tests/emulated" in os.environ.get("LD_LIBRARY_PATH", "")
-    ):
-        assert session.profile(g.feed)[-1].kernel.startswith("matvec matrix")
+    if schedule and dtype == np.float16 and EMULATED:
+        names = "\n".join(row.kernel for row in session.profile(g.feed))
+        assert ("matvec matrix" in names) == (rows == (5, 2))
+        assert ("matmul dequantising" in names) == (rows == (1, 37) and k % 32 == 0 and n > 8)
+    if rows == (1, 37):
+        return
     if schedule or session.device.info.kind != "software":
         assert kernels == ["matvec"]
     elif rows == (1, 1):

@@ -39,7 +39,7 @@ static bool simplify(Schedule *s, Node *node, const void *context) {
 
 void graph_simplify_arithmetic(Schedule *s) { graph_rewrite(s, simplify, NULL); }
 
-Value graph_row_product(Graph *g, Value rows, Value weights) {
+static Value row_product(Graph *g, Value rows, Value weights) {
   const Shape *domain = SHAPE(rows->shape.dim[0], weights->shape.dim[0], weights->shape.dim[1]);
   Value inputs[] = {graph_expand(g, rows, domain), graph_expand(g, weights, domain)};
   Node sum = {NODE_REDUCE, OP_ADD, INGOT_FLOAT32, *domain, tensor_span(inputs[0], 0, 2), 2, inputs};
@@ -61,7 +61,7 @@ static bool sum_by_rows(Schedule *s, Node *node, const void *context) {
   Value weights = graph_cast(g, graph_move_axis(g, b, -1, -2), wide);
   Value rows = graph_reshape(g, a, SHAPE(p->m, 1, p->k));
   Value sums =
-      is_matvec ? graph_row_product(g, rows, weights)
+      is_matvec ? row_product(g, rows, weights)
                 : graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, graph_cast(g, rows, wide)), 1u << 2);
   if (sums->node->kind == NODE_REDUCE) sums->node->u.reduction.is_product = true;
   sums->node->is_activation |= node_is_row_product(sums->node) && node->is_activation;

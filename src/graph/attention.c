@@ -326,7 +326,10 @@ void graph_split_attention(Graph *g, Node *node, Size span, Size parts) {
   Value weights =
       graph_unary(g, OP_EXP, graph_binary(g, OP_SUB, notes[0], graph_reduce_at_once(g, OP_MAX, notes[0], 1)));
   Value total = graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, notes[1]), 1);
-  Value y = graph_binary(g, OP_DIV, graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, sums), 1), total);
+  Value y = graph_reduce_at_once(g, OP_ADD, graph_binary(g, OP_MUL, weights, sums), 1);
+  /* So the result is held as that of an attention in one part is. */
+  if (y->node->kind == NODE_REDUCE) y->node->u.reduction.is_product = true;
+  y = graph_binary(g, OP_DIV, y, total);
   Value zero = graph_number(g, INGOT_FLOAT32, 0);
   ZeroRows zero_rows = node->u.attention.zero_rows;
   if (zero_rows == ZERO_EMPTY_ROWS) y = graph_where(g, graph_binary(g, OP_EQUAL, total, zero), zero, y);

@@ -144,7 +144,8 @@ static void want(Node *node, const Demand *from) {
 static bool expands_in_passing(const Node *node, int input) {
   const Node *source = node->input[input]->node;
   if (node->kind == NODE_MATMUL)
-    return source->is_inflated && input == 1 && !size_less(FEW_ROWS, size_estimate(node->u.product.m));
+    return source->is_inflated && input == 1 &&
+           (node->u.product.tiling.matrix || !size_less(FEW_ROWS, size_estimate(node->u.product.m)));
   if (node->kind == NODE_PACK || node_is_matvec(node)) return source->constant;
   return source->is_inflated && node->kind == NODE_TAKE && !size_less(source->count, node->count);
 }

@@ -451,7 +451,6 @@ static inline bool node_is_map(const Node *node, Op op) { return node->kind == N
 /* A sum for kernels/matvec.c, of activations [m, 1, k] times weights [n, k], both broadcast. k is a multiple of this.
  */
 enum { PRODUCT_LANES = 8 };
-Value graph_row_product(Graph *g, Value rows, Value weights);
 static inline bool node_is_matvec(const Node *node) {
   return node->kind == NODE_REDUCE && node->op == OP_ADD && node->input_count == 2;
 }

@@ -78,13 +78,15 @@ static const char *shift_text(Emitter *e, Index at, int bits, int length) {
 }
 
 static const char *address_text(Emitter *e, const char *base, Index at, int bits) {
-  if (bits < 8) return emit_text(e, "at(%s, %s / %d, 1)", base, index_text(e, at), 8 / bits);
-  Size number = {at.constant.constant};
+  int each = MAX(8 / bits, 1), bytes = MAX(bits / 8, 1);
+  if (index_alignment(at) < each) return emit_text(e, "at(%s, %s / %d, 1)", base, index_text(e, at), each);
+  Size number = {at.constant.constant / each};
   at.constant.constant = 0;
-  const char *start = emit_let(e, "Address", "at(%s, %s, %d)", base, index_text(e, at), bits / 8);
+  const char *start = each > 1 ? emit_let(e, "Address", "at(%s, %s >> %d, 1)", base, index_text(e, at), each / 2)
+                               : emit_let(e, "Address", "at(%s, %s, %d)", base, index_text(e, at), bytes);
   if (!number.constant) return start;
   return emit_text(e, "at(%s, %s, %d)", start,
-                   e->target->generic ? index_text(e, (Index){NULL, number}) : emit_size(e, number, true), bits / 8);
+                   e->target->generic ? index_text(e, (Index){NULL, number}) : emit_size(e, number, true), bytes);
 }
 
 static const char *vector_type(int bits) { return bits == 128 ? "uvec4" : bits == 64 ? "uvec2" : "uint"; }
@@ -118,11 +120,12 @@ static const char *load_vector(Emitter *e, const char *verb, const char *base, I
                                int length) {
   int span = bits * length;
   const char *type = vector_type(span);
-  const char *early = e->early.phase ? emit_text(e, "early%d[item]", e->early.next++) : NULL;
+  const char *set = e->early.items ? e->early.items : "";
+  const char *early = e->early.phase ? emit_text(e, "early%s%d[item]", set, e->early.next++) : NULL;
   if (e->early.phase == EARLY_USE) return early;
   const char *vector = load_if(e, verb, base, at, guard, bits, length);
   if (!early) return vector;
-  text_format(&e->kernel->globals, "%s early%d[ITEMS];\n", type, e->early.next - 1);
+  text_format(&e->kernel->globals, "%s early%s%d[%s];\n", type, set, e->early.next - 1, *set ? set : "ITEMS");
   emit_line(e, "  %s = %s;", early, vector);
   return early;
 }

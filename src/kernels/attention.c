@@ -2,7 +2,7 @@
 #include "kernels/attention.h"
 #include "embedded.h"
 
-static int loaded_vector(const Layout *l) { return l->form == FORM_MATRIX || l->form == FORM_FEW ? 8 : 4; }
+static int loaded_vector(const Layout *l) { return l->form == FORM_MATRIX || is_few(l) ? 8 : 4; }
 
 /* `count` lanes from d on, in a row of x. Rows are its axes [batch_rank, last). */
 static Lanes *row_lanes(Emitter *e, Value x, Size rows, int count, int64_t padded) {
@@ -151,10 +151,12 @@ void generate_attention(Emitter *e) {
     const char *name, *template;
   } forms[] = {[FORM_PLAIN] = {"plain", attention_plain_glsl},
                [FORM_DIRECT] = {"plain", attention_direct_glsl},
-               [FORM_FEW] = {"few", attention_few_glsl},
+               [FORM_FEW] = {"few", attention_few_plain_glsl},
+               [FORM_FEW_MATRIX] = {"few matrix", attention_few_matrix_glsl},
                [FORM_SHUFFLED] = {"shuffled", attention_shuffled_glsl},
                [FORM_MATRIX] = {l.planes ? "planes" : "matrix", attention_matrix_glsl}};
   e->kernel->template = forms[l.form].template;
+  if (is_few(&l)) e->kernel->prelude = arena_format(e->arena, "%s%s", attention_glsl, attention_few_glsl);
   e->kernel->flops = size_mul(size_mul(a->batch, a->m), size_mul(a->n, 2 * (a->d + a->v)));
   e->kernel->name =
       arena_format(e->arena, "attention %s%s %sx%sx%sx%lld tile %lldx%d threads %d across %d parts %s",
@@ -162,6 +164,10 @@ void generate_attention(Emitter *e) {
                    size_text(e->arena, a->m), size_text(e->arena, a->n), (long long)a->d, (long long)l.tile_m, l.block,
                    l.threads, MAX(l.teams_n, l.sharers), size_text(e->arena, part_count(a)));
   if (l.form == FORM_MATRIX) emit_fragments(e, e->target->fragment, l.planes);
+  if (l.form == FORM_FEW_MATRIX) emit_fragments(e, e->target->narrow_fragment, false);
+  int taken = is_few(&l) ? l.block * (int)l.subgroup_size / l.sharers : 0;
+  emit_define(e, "TAKEN_KEYS", taken);
+  emit_define(e, "HELD_ROWS", l.form == FORM_FEW_MATRIX ? (int)e->target->narrow_fragment.n : l.rows);
   emit_define(e, "HALF_SUMS", has_half_sums(e->target));
   emit_define(e, "VECTOR", loaded_vector(&l));
   emit_define(e, "PLACED", l.placed);
@@ -185,7 +191,7 @@ void generate_attention(Emitter *e) {
   emit_define_size(e, "SPAN", a->span, !is_split(a));
   emit_grid(e, size_mul(size_mul(part_count(a), a->batch), tiles_m), l.threads);
   emit_loop_steps(e, l.form == FORM_DIRECT ? size_add(size_add(a->n, size_div(a->n, 16)), a->v)
-                     : l.form == FORM_FEW
+                     : is_few(&l)
                          ? size_add(size_ceil_div(a->n, l.block * l.threads / l.sharers), a->v)
                          : size_mul(size_add(size_ceil_div(a->n, l.block), l.rows), a->d + a->v + l.threads / 4));
   emit_define(e, "APPENDS", a->appends != APPENDS_NOTHING);
@@ -194,5 +200,5 @@ void generate_attention(Emitter *e) {
   if (a->appends) generate_caches(e, &l);
   bool runs = l.placed && !score_is_linear(node->input[3]->node);
   generate_score(e, a, node->input[3], runs, !is_whole(e, a->n, l.block));
-  generate_store(e, node, l.form == FORM_MATRIX ? 8 : 4);
+  generate_store(e, node, e->kernel->matrix_units ? 8 : 4);
 }

@@ -10,9 +10,10 @@ enum { LEAST_SPAN = 256, MOST_PARTS = 32 };
 enum { LEAST_MATRIX_WORK = 1 << 15 };
 enum { MOST_CHOICES = 24, REGISTERS_PER_ROW = 10 };
 enum { UNSPLIT_KEYS = 512 };
-/* Of attention_few.glsl. A workgroup takes one query with the first pair of numbers, or several with the second. */
-enum { DECODING_QUERIES = 8, APPENDING_QUERIES = 128, DECODING_SPAN = 8, DECODING_ROWS = 4 };
+/* Without matrix units, a workgroup takes one query with the LONE numbers, or several with the SPLIT ones. */
+enum { DECODING_QUERIES = 8, APPENDING_QUERIES = 128, DECODING_SPAN = 16, DECODING_ROWS = 4 };
 enum { LONE_TEAMS = 32, LONE_BLOCK = 4, SPLIT_THREADS = 256, SPLIT_BLOCK = 4 };
+enum { WIDEST_FEW_MATRIX = 128, FEW_MATRIX_TEAMS = 16 };
 enum { FEW_QUERIES = 4, MAX_HELD = 352 /* values for each query in a team's registers */ };
 
 /* Of attention_shuffled.glsl. It needs this many queries for each compute unit. */
@@ -52,6 +53,17 @@ static bool is_decoding(const Attention *a, const Target *target) {
   return a->appends || has_few_queries(a, target, DECODING_QUERIES);
 }
 
+static bool has_many_keys(const Attention *a, const Target *target) {
+  return size_less(target->pick ? LEAST_SPAN : UNSPLIT_KEYS, size_estimate(a->n));
+}
+
+/* Many keys in fp16 would keep plain threads busier than memory does. */
+static bool suits_few_matrix(const Graph *g, const Node *node, const Target *target) {
+  const Attention *a = &node->u.attention;
+  return is_decoding(a, target) && target->narrow_fragment.m && MAX(a->d, a->v) <= WIDEST_FEW_MATRIX &&
+         product_takes_halves(g->state, node) && node->input[1]->type == INGOT_FLOAT16 && has_many_keys(a, target);
+}
+
 static bool append_in_attention(Schedule *s, Node *node, const void *context) {
   const Attention *a = &node->u.attention;
   return node->kind == NODE_ATTENTION && !a->appends && !is_split(a) &&
@@ -63,11 +75,11 @@ void kernel_append_in_attention(Schedule *s, const Target *target) { graph_rewri
 static bool split_attention(Schedule *s, Node *node, const void *context) {
   const Target *target = context;
   const Attention *a = &node->u.attention;
-  if (node->kind != NODE_ATTENTION || is_split(a) || node->constant || target->scalar ||
-      !size_less(target->pick ? LEAST_SPAN : UNSPLIT_KEYS, size_estimate(a->n)))
+  if (node->kind != NODE_ATTENTION || is_split(a) || node->constant || target->scalar || !has_many_keys(a, target))
     return false;
-  /* Few queries mostly wait for keys, so a unit has room for two workgroups. */
-  int64_t groups = (int64_t)target->device->compute_units * (size_less(16, size_estimate(a->m)) ? 1 : 2);
+  /* Few queries mostly wait for keys, so a unit has room for two workgroups, unless one holds that many. */
+  bool fills = size_less(16, size_estimate(a->m)) || suits_few_matrix(s->g, node, target);
+  int64_t groups = (int64_t)target->device->compute_units * (fills ? 1 : 2);
   int64_t parts = target->pick ? MOST_PARTS / 4 : MIN(MOST_PARTS, groups / query_tiles(a, 16));
   if (parts < 2) return false;
   /* attention_few.glsl takes empty parts. Their number is then a constant, and they are joined in one wait. */
@@ -261,14 +273,32 @@ static void list_plain(const Emitter *e, const Attention *a, Choices *choices) {
   }
 }
 
+static bool reads_halves(const Emitter *e, const Attention *a) {
+  const Value *inputs = e->group->anchor->input;
+  return inputs[1]->node->plan.format == INGOT_FLOAT16 && inputs[2]->node->plan.format == INGOT_FLOAT16 &&
+         (!a->appends || inputs[INPUT_K_CACHE]->type == INGOT_FLOAT16);
+}
+
+/* As many subgroups as shared memory has room for the sums of. */
+static void list_few_matrix(const Emitter *e, const Attention *a, Choices *choices) {
+  const Target *target = e->target;
+  if (!reads_halves(e, a) || !suits_few_matrix(e->g, e->group->anchor, target)) return;
+  ingot_matrix_shape f = target->narrow_fragment;
+  int size = (int)target->subgroup_size;
+  Layout l = {FORM_FEW_MATRIX, .halves = true, .subgroup_size = (uint32_t)size, .block = (int)f.k, .sharers = size};
+  l.k_width = l.v_width = round_up(MAX(a->d, a->v), 64);
+  l.tile_m = l.rows = (int)MIN(a->m.constant, f.n);
+  int64_t room = (target->device->max_shared_bytes - WATCH_SHARED_BYTES) / (f.n * (l.k_width + 4) * 4) - 1;
+  l.threads = (int)MIN(MIN(room, FEW_MATRIX_TEAMS), kernel_most_threads(target->device) / size) * size;
+  choices->at[choices->count++] = l;
+}
+
 static void list_few(const Emitter *e, const Attention *a, int size, Choices *choices) {
   const ingot_device_info *device = e->target->device;
   Layout l = {FORM_FEW, .subgroup_size = (uint32_t)size, .sharers = 1};
   while (l.sharers < size && 8 * l.sharers < MAX(a->d, a->v)) l.sharers *= 2;
   l.k_width = l.v_width = round_up(MAX(a->d, a->v), 8 * (int64_t)l.sharers);
-  l.halves = true;
-  for (int i = 1; i < 3; i++) l.halves &= e->group->anchor->input[i]->node->plan.format == INGOT_FLOAT16;
-  l.halves &= !a->appends || e->group->anchor->input[INPUT_K_CACHE]->type == INGOT_FLOAT16;
+  l.halves = reads_halves(e, a);
   int cells = (int)l.k_width / 8 / l.sharers;
   /* Queries share their keys' loads only where there are workgroups enough for all units. */
   bool lone = !is_split(a) && query_tiles(a, 1) <= 2 * (int64_t)device->compute_units && e->target->pick % 2 == 0;
@@ -295,6 +325,7 @@ static void list_few(const Emitter *e, const Attention *a, int size, Choices *ch
 Layout choose_layout(Emitter *e, const Attention *a) {
   Choices choices = {0};
   if (is_decoding(a, e->target)) {
+    list_few_matrix(e, a, &choices);
     list_few(e, a, (int)e->target->subgroup_size, &choices);
   } else {
     list_matrix(e, a, &choices);

@@ -93,8 +93,10 @@ double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Ti
 
   Workgroup w = {.stages = stages, .warps = tile->threads / 32.0, .alone = c->alone + c->idle * 32 / tile->threads};
   w.arithmetic = 2 * results * tile->k * t->taps / c->flops;
+  /* Quantised weights are few bytes in scattered loads, and a team's rows share the cost of dequantising them. */
+  if (p->dequantises) b_bytes /= 3, w.arithmetic *= 1 + 1.0 / t->rows;
   w.far = (a_bytes + b_bytes * (1 - chained * MIN(c->early, 1) * t->ring / steps / stages)) / c->far_bytes;
-  w.near = (tile->threads / lanes * steps * (t->rows * f.m + t->cols * f.n) * f.k +
+  w.near = (tile->threads / lanes * steps * (t->rows * f.m + t->cols * f.n * (1 + p->dequantises)) * f.k +
             (c->staging + p->gathered * c->gathering + p->scattered * c->scattering) * a_rows * tile->k) *
            bytes / c->near_bytes;
   w.results = results * (c->result + c->partial * t->teams_k + c->split * (t->split > 1));

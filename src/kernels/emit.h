@@ -57,6 +57,7 @@ typedef struct Reg {
 typedef struct Early {
   enum { EARLY_NONE, EARLY_FETCH, EARLY_USE } phase;
   int next;
+  const char *items; /* another name than ITEMS, for a second set of globals */
 } Early;
 
 typedef struct Emitter {

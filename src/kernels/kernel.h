@@ -18,17 +18,16 @@ typedef struct Witnesses {
 /* What kernels are generated for. */
 typedef struct Target {
   const ingot_device_info *device;
-  ingot_matrix_shape fragment; /* all zeros where matrix units are not to be used */
-  ingot_matrix_shape
-      narrow_fragment;    /* the same for matvec_matrix.glsl, where lanes are likely to hold what it needs */
-  uint32_t subgroup_size; /* of kernels that need no other */
-  bool knows_places;      /* of the elements that a lane holds of a fragment of sums; see attention_rows.glsl */
-  bool generic;           /* constant sizes are arguments too, so that other places can use the same kernel */
-  bool chained;           /* kernels can wait for each other; see chain.glsl */
-  bool planes;            /* fp32 products may use the matrix units */
-  bool pairs;             /* fp16 products without them may be summed in fp16 */
-  bool dots;              /* 8-bit products without them may take integer dot products */
-  bool scalar;            /* this and the next are the graph's */
+  ingot_matrix_shape fragment;        /* all zeros where matrix units are not to be used */
+  ingot_matrix_shape narrow_fragment; /* the same for templates that fill fragments; see matvec_matrix.glsl */
+  uint32_t subgroup_size;             /* of kernels that need no other */
+  bool knows_places; /* of the elements that a lane holds of a fragment of sums; see attention_rows.glsl */
+  bool generic;      /* constant sizes are arguments too, so that other places can use the same kernel */
+  bool chained;      /* kernels can wait for each other; see chain.glsl */
+  bool planes;       /* fp32 products may use the matrix units */
+  bool pairs;        /* fp16 products without them may be summed in fp16 */
+  bool dots;         /* 8-bit products without them may take integer dot products */
+  bool scalar;       /* this and the next are the graph's */
   int pick;
   bool plain_products, plain_attention;            /* their templates failed a check on the matrix units */
   int setback;                                     /* schedules to pass over, since the driver found them too large */

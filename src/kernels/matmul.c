@@ -1,11 +1,11 @@
 /* Fills in matmul.glsl and pack.glsl. */
 #include "embedded.h"
-#include "kernels/emit.h"
+#include "kernels/quantised.h"
 #include "kernels/tiling.h"
 
 #include <string.h>
 
-enum { BAND = 8, PACK_TEAMS = 4 };
+enum { BAND = 8, PACK_TEAMS = 4, BAND_ROWS = 8, MAX_WEIGHT_NODES = 128 };
 
 void emit_fragments(Emitter *e, ingot_matrix_shape fragment, bool planes) {
   e->kernel->matrix_units = true;
@@ -88,6 +88,49 @@ static void generate_load_b(Emitter *e, const Product *p, Value b, bool ragged_k
   emit_close(e);
 }
 
+/* The runs of a lane's bands; see matmul_quantised.glsl. Rows beyond the last repeat it. */
+static Lanes *weight_runs(Emitter *e, const Product *p, Value b, bool ragged_n, int *count) {
+  const Tiling *t = &p->tiling;
+  int height = (int)e->target->fragment.n, bands = height / BAND_ROWS, last = b->shape.rank - 1;
+  int run = t->steps * (int)e->target->fragment.k * BAND_ROWS / (int)e->target->subgroup_size;
+  Lanes *runs = NEW(e->arena, Lanes, (size_t)(*count = t->cols * bands));
+  Index k = index_add(e, (Index){.constant = b->offset},
+                      index_variable(e, emit_let(e, "int", "quotient(k, %d)", run), size_div(p->k, run), true), run);
+  Index first = index_variable(e, "n", p->n, true);
+  for (int i = 0; i < *count; i++) {
+    int below = i / bands * t->teams_n * height + i % bands * BAND_ROWS;
+    Index n = ragged_n ? index_variable(e, emit_let(e, "int", "min(n + %d, N - 1)", below), p->n, true)
+                       : index_plus(first, below);
+    Index start = index_add(e, k, n, b->stride[last]);
+    for (runs[i].count = 0; runs[i].count < run; runs[i].count++)
+      runs[i].index[runs[i].count] = index_plus(start, runs[i].count);
+  }
+  return runs;
+}
+
+static void generate_dequantising(Emitter *e, const Product *p, Value b, bool ragged_n) {
+  int count, loads = 0, bands = (int)e->target->fragment.n / BAND_ROWS;
+  for (int taking = 0; taking < 2; taking++) {
+    emit_open(e, taking ? "void take_pairs(int step, int n, int k)" : "void fetch_weights(int n, int k)");
+    emit_line(e, "  const int item = %d;", !taking);
+    const Lanes *runs = weight_runs(e, p, b, ragged_n, &count);
+    e->early = (Early){taking ? EARLY_USE : EARLY_FETCH, .items = "WEIGHT_ITEMS"};
+    for (int i = 0; i < count; i++) emit_preload(e, b->node, &runs[i], &(int){MAX_WEIGHT_NODES});
+    loads = e->early.next;
+    e->early = (Early){0};
+    for (int i = 0, held = runs->count / 2 / p->tiling.steps; taking && i < count; i++) {
+      Weights w = quantised_load(e, b->node, &runs[i]);
+      for (int pair = 0; pair < runs->count / 2; pair++)
+        emit_line(e, "  if (step == %d) pairs[%d][%d][%d] = %s;", pair / held, i / bands, i % bands, pair % held,
+                  quantised_pair(e, &w, pair));
+    }
+    emit_close(e);
+  }
+  emit_open(e, "void hold_weights()");
+  for (int i = 0; i < loads; i++) emit_line(e, "  earlyWEIGHT_ITEMS%d[0] = earlyWEIGHT_ITEMS%d[1];", i, i);
+  emit_close(e);
+}
+
 static Lanes *result_lanes(Emitter *e, const Product *p, const char *part) {
   if (p->tiling.taps > 1)
     emit_line(e, "  m = quotient(m, READ_WIDTH) * WIDTH + min(remainder(m, READ_WIDTH), WIDTH - 1);");
@@ -143,7 +186,9 @@ void generate_matmul(Emitter *e) {
   int element_bytes = MAX(ingot_type_bits(node->type) / 8, 4);
   for (int i = 0; i < e->target->setback; i++) tiling_retreat(t, k, element_bytes, e->target);
   Tiling next = *t;
-  e->kernel->has_next = e->target->device->counts_spills && tiling_retreat(&next, k, element_bytes, e->target);
+  bool dequantises = t->matrix && node->input[1]->node->kind != NODE_PACK;
+  e->kernel->has_next =
+      e->target->device->counts_spills && !dequantises && tiling_retreat(&next, k, element_bytes, e->target);
   e->kernel->subgroup_size = t->subgroup_size;
   Tile tile = tiling_tile(t, k, t->matrix ? 16 : 4 * element_bytes, e->target);
   Size stages = p->open ? size_ceil_div(p->k, tile.k) : (Size){tile.stages},
@@ -151,22 +196,24 @@ void generate_matmul(Emitter *e) {
   Size tiles_m = size_ceil_div(read_rows(p), tile.m), tiles_n = size_ceil_div(p->n, tile.n);
   bool ragged_k = p->open || tile.stages * t->split * tile.k != k;
   bool ragged_n = p->fixed ? p->n.constant % tile.n : !is_whole(e, p->n, tile.n);
-  e->kernel->prelude = matmul_terms_glsl;
+  e->kernel->prelude = dequantises ? matmul_quantised_glsl : matmul_terms_glsl;
   e->kernel->template = t->direct ? matmul_direct_glsl : matmul_glsl;
   e->kernel->flops = size_add(e->kernel->flops, size_mul(size_mul(size_mul(p->batch, p->m), size_mul(p->n, 2)), all_k));
   e->kernel->name = arena_format(
       e->arena, "matmul %s %sx%sx%sx%s tile %dx%dx%d teams %dx%dx%d ahead %d/%d split %d taps %d thrift %d",
-      t->planes   ? "planes"
-      : t->matrix ? "matrix"
-      : t->pairs  ? "pairs"
-      : p->dots   ? "dots"
-                  : "plain",
+      t->planes     ? "planes"
+      : dequantises ? "dequantising"
+      : t->matrix   ? "matrix"
+      : t->pairs    ? "pairs"
+      : p->dots     ? "dots"
+                    : "plain",
       size_text(e->arena, p->batch), size_text(e->arena, p->m), size_text(e->arena, p->n), size_text(e->arena, all_k),
       tile.m, tile.n, tile.k, t->teams_m, t->teams_n, t->teams_k, t->depth, t->ring, t->split, t->taps, t->thrift);
   const struct {
     const char *name;
     int64_t value;
   } schedule[] = {{"PAIRS", t->pairs},
+                  {"DEQUANTISES", dequantises},
                   {"ROWS", t->rows},
                   {"COLS", t->cols},
                   {"STEPS", t->steps},
@@ -211,7 +258,9 @@ void generate_matmul(Emitter *e) {
   emit_loop_steps(e, size_add(stages, t->rows + t->cols));
   if (t->pairs) emit_address(e, NULL);
   if (!t->matrix && !t->pairs) text_format(&e->kernel->defines, "#define Quad %s\n", quad_type(e, node->type));
-  if (t->matrix)
+  if (dequantises)
+    generate_dequantising(e, p, node->input[1], ragged_n);
+  else if (t->matrix)
     define_packed(e, p, node->input[1]->node);
   else
     generate_load_b(e, p, node->input[1], ragged_k, ragged_n);

@@ -72,8 +72,17 @@ void fetch_a(int slot, int k) {
 
 void share_a(int slot, int buffer_start) {
   UNROLL for (int i = 0; i < A_LOADS; i++)
-    if ((i + 1) * A_STRIDE <= A_ROWS || a_row() + i * A_STRIDE < A_ROWS)
-      PUT(buffer_start + a_row() * A_PITCH + a_cell() + i * A_STRIDE * A_PITCH, A_CELLS, a_ahead[slot][i], LOW_SCALE);
+    if ((i + 1) * A_STRIDE <= A_ROWS || a_row() + i * A_STRIDE < A_ROWS) {
+      int line = buffer_start + a_row() * A_PITCH + i * A_STRIDE * A_PITCH;
+#if DEQUANTISES
+      UNROLL for (int pair = 0; pair < 4; pair++) {
+        int first = word_of_cell(a_cell());
+        cells[line + quotient(first, 4) + pair * PLACES / 4][remainder(first, 4) + pair * PLACES % 4] = pair_of_cell(a_ahead[slot][i], pair);
+      }
+#else
+      PUT(line + a_cell(), A_CELLS, a_ahead[slot][i], LOW_SCALE);
+#endif
+    }
 }
 
 // A round is DEPTH stages. These give the k of a team's step, less that of the round and of the team.
@@ -81,7 +90,28 @@ int k_of(int step) { return step / STAGE_STEPS * BK + step % STAGE_STEPS / TAPS 
 int n_of(int col) { return first_n + (col * TEAMS_N + team_n) * FN; }
 int team_start() { return round_k + team_k * STEPS * FK; }
 
-#if MATRIX
+#if DEQUANTISES
+// Beyond K the activations are zeros.
+int run_start(int stage) { return RAGGED_K != 0 ? min(team_start() + stage * BK + own_run(), K - RUN) : team_start() + stage * BK + own_run(); }
+void fetch_b(int slot, int step) { if (step % STEPS == 0) fetch_weights(n_of(0) + own_row(), run_start(step / STEPS)); }
+
+void multiply(int slot, int step, int a_start) {
+  take_pairs(step, n_of(0) + own_row(), run_start(0));
+  Left weights[COLS];
+  UNROLL for (int col = 0; col < COLS; col++) {
+    Left fragment;
+    UNROLL for (int e = 0; e < BANDS * 2 * HELD_PAIRS; e++) fragment[e] = pairs[col][e / 2 / HELD_PAIRS][e / 2 % HELD_PAIRS][e % 2];
+    weights[col] = fragment;
+  }
+  UNROLL for (int row = 0; row < ROWS; row++) {
+    Right a;
+    coopMatLoad(a, cells, a_start + row * TEAMS_M * FM * A_PITCH, A_PITCH, BY_COLUMNS);
+    UNROLL for (int col = 0; col < COLS; col++) sums[row][col] = coopMatMulAdd(weights[col], a, sums[row][col]);
+  }
+}
+
+void share_sum(Sum sum, int cell) { coopMatStore(sum, cells, cell, SUM_PITCH, BY_COLUMNS); }
+#elif MATRIX
 Address b_columns[COLS];
 
 // `part` counts the planes of each column.
@@ -206,6 +236,9 @@ void run_step(int slot, int step) TIMES(TAPS, RUN_TAP)
 void run_stage(int slot) {
   if (BUFFERS == 1 && STAGES > 1) barrier();
   share_a(slot, buffer_start);
+#if DEQUANTISES
+  hold_weights();
+#endif
   if (more) fetch_a(slot, round_k + (DEPTH + slot) * BK);
   barrier();
   TIMES(STEPS, RUN_STEP)
@@ -323,7 +356,7 @@ void work() {
   team_n = remainder(team, TEAMS_N);
   team_m = remainder(quotient(team, TEAMS_N), TEAMS_M);
   team_k = TEAMS_K == 1 ? 0 : quotient(team, TEAMS_N * TEAMS_M);
-#if MATRIX
+#if MATRIX && !DEQUANTISES
   UNROLL for (int col = 0; col < COLS; col++) {
     int fragment = quotient(n_of(col), FN);
     if (RAGGED_N != 0) fragment = min(fragment, N_FRAGMENTS - 1);

@@ -1,10 +1,8 @@
 /* Fills in matvec_plain.glsl or matvec_matrix.glsl, for a row program whose sums are products. */
 #include "embedded.h"
-#include "kernels/emit.h"
+#include "kernels/quantised.h"
 
-#include <string.h>
-
-enum { MAX_FACTORS = 6, MAX_NODES = 128, MOST_LANES = 32, WORD_FIELDS = 8 };
+enum { MAX_NODES = 128 };
 /* Measured on Hopper. A thread has LOADS of weights in flight, or all if those are no more than LONE_LOADS. It holds
  * activations in up to HELD_REGISTERS. */
 enum { THREADS = 512, LOADS = 4, LONE_LOADS = 6, HELD_REGISTERS = 64, OTHER_REGISTERS = 48 };
@@ -99,36 +97,11 @@ static Layout choose_layout(const Emitter *e) {
   return l;
 }
 
-typedef struct Factors {
-  int count;
-  const Reg *at[MAX_FACTORS];
-} Factors;
-
-/* `room` is how many factors x may become. */
-static void list_factors(Emitter *e, Value x, const Lanes *outer, int room, Factors *factors) {
-  Node *node = x->node;
-  Lanes *lanes = lanes_through(e, outer, x);
-  bool open = !node->plan.stored && !node->plan.pinned && type_is_float(node->type);
-  if (open && (node_widens_half(node) || node_is_map(node, OP_COPY))) {
-    list_factors(e, node->input[0], lanes, room, factors);
-  } else if (open && node_is_map(node, OP_MUL) && room > 1) {
-    int before = factors->count;
-    list_factors(e, node->input[0], lanes, room - 1, factors);
-    list_factors(e, node->input[1], lanes, room - (factors->count - before), factors);
-  } else {
-    factors->at[factors->count++] = emit_value(e, node, lanes);
-  }
-}
-
-static const char *times(Emitter *e, const char *a, const char *b) { return a ? emit_text(e, "%s * %s", a, b) : b; }
-
 /* A thread's vector of one row of activations. */
 typedef struct Activations {
   const char *lanes[MOST_LANES];
   const char *pairs[MOST_LANES / 2], *unit; /* the same in fp16 as multiples of `unit`, paired as field_pair's are */
 } Activations;
-
-static int pair_start(int pair) { return pair / (WORD_FIELDS / 2) * WORD_FIELDS + pair % (WORD_FIELDS / 2); }
 
 static Activations hold(Emitter *e, const Layout *l, const Reg *values) {
   Activations x = {0};
@@ -143,28 +116,11 @@ static Activations hold(Emitter *e, const Layout *l, const Reg *values) {
   return x;
 }
 
-/* Whether the lanes are the fields of whole words in order, with one zero. */
-static bool are_nibbles(const Reg *lanes, int count) {
-  for (int lane = 0; lane < count; lane++) {
-    const Field *field = lanes[lane].field;
-    if (!field || field->width != 4 || field->shift != lane % WORD_FIELDS * 4 ||
-        strcmp(field->zero, lanes->field->zero) != 0 ||
-        strcmp(field->word, lanes[lane - lane % WORD_FIELDS].field->word) != 0)
-      return false;
-  }
-  return true;
-}
-
-static const char *nibble_pair(Emitter *e, const Reg *nibbles, int pair) {
-  const Field *field = nibbles[pair_start(pair)].field;
-  return emit_let(e, "f16vec2", "field_pair(%s, %d, %s)", field->word, field->shift, field->zero);
-}
-
 /* Each half of a pair sums at most eight terms in fp16. */
 static const char *sum_of_pairs(Emitter *e, const Reg *nibbles, int count, const Activations *x) {
   const char *sums[2] = {0};
   for (int pair = 0; pair < count / 2; pair++) {
-    const char *weights = nibble_pair(e, nibbles, pair);
+    const char *weights = quantised_nibble_pair(e, nibbles, pair);
     const char **sum = &sums[pair % 2];
     *sum = *sum ? emit_let(e, "f16vec2", "fma(%s, %s, %s)", weights, x->pairs[pair], *sum)
                 : emit_let(e, "f16vec2", "%s * %s", weights, x->pairs[pair]);
@@ -173,26 +129,8 @@ static const char *sum_of_pairs(Emitter *e, const Reg *nibbles, int count, const
   return emit_text(e, "(float(%s.x) + float(%s.y)) * %s", both, both, x->unit);
 }
 
-/* A vector of weights. A factor that they share, as a block's scale, is set apart. */
-typedef struct Weights {
-  const char *shared, *lanes[MOST_LANES]; /* any may be NULL, for one */
-  const Reg *nibbles;                     /* the lanes, if are_nibbles */
-} Weights;
-
 static Weights load_weights(Emitter *e, Value x, const Lanes *lanes) {
-  Factors factors = {0};
-  list_factors(e, x, lanes, MAX_FACTORS, &factors);
-  Weights w = {0};
-  for (int i = 0; i < factors.count; i++) {
-    const Reg *factor = factors.at[i];
-    bool varies = false;
-    for (int lane = 1; lane < lanes->count; lane++) varies |= strcmp(factor[lane].text, factor->text) != 0;
-    if (!varies) w.shared = times(e, w.shared, factor->text);
-    if (varies) w.nibbles = !w.lanes[0] && are_nibbles(factor, lanes->count) ? factor : NULL;
-    for (int lane = 0; varies && lane < lanes->count; lane++)
-      w.lanes[lane] = times(e, w.lanes[lane], factor[lane].text);
-  }
-  return w;
+  return quantised_load(e, x->node, lanes_through(e, lanes, x));
 }
 
 static const char *sum_of_terms(Emitter *e, const Weights *w, const Activations *x, int count) {
@@ -306,12 +244,6 @@ static const Reg *load_activations(Emitter *e, const Layout *l, Value x, int tok
   return values;
 }
 
-static const char *weight_pair(Emitter *e, const Weights *w, int pair) {
-  const char *scale = w->shared ? w->shared : "1.0", *const *lanes = w->lanes + pair_start(pair);
-  if (w->nibbles) return emit_text(e, "%s * float16_t(%s)", nibble_pair(e, w->nibbles, pair), scale);
-  return emit_text(e, "f16vec2(%s, %s)", times(e, lanes[0], scale), times(e, lanes[WORD_FIELDS / 2], scale));
-}
-
 /* The weights and the lanes of one of the two bands of an item. */
 static Value band_weights(Emitter *e, int band) { return weights_of(e, (size_t)band % e->group->reductions.count); }
 static Lanes *band_lanes(Emitter *e, const Layout *l, int band) {
@@ -338,7 +270,7 @@ static void emit_for_matrix(Emitter *e, const Layout *l) {
   for (int band = 0; band < 2; band++) {
     Weights w = load_weights(e, band_weights(e, band), band_lanes(e, l, band));
     for (int pair = 0; pair < l->lanes / 2; pair++)
-      emit_line(e, "  pairs[%d][%d] = %s;", band, pair, weight_pair(e, &w, pair));
+      emit_line(e, "  pairs[%d][%d] = %s;", band, pair, quantised_pair(e, &w, pair));
   }
   emit_close(e);
   emit_open(e, "void take_activations(int column, bool inside)");

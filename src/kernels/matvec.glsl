@@ -11,12 +11,3 @@ int own_index() { return thread_index(); }
 // Workgroups with the same weights are neighbours, so that the cache has them for all but one.
 int first_token() { return remainder(group_index(), TOKEN_TILES) * TOKENS; }
 int group_start() { return quotient(group_index(), TOKEN_TILES) * GROUP_ROWS; }
-
-#if PAIRS
-// The two 4-bit fields that are 16 bits apart, as field_value gives each.
-f16vec2 field_pair(uint word, int shift, float zero) {
-  uint power = (25 - shift % 8 << 10) * 0x10001u;
-  precise f16vec2 values = unpackFloat2x16(word >> shift / 8 * 8 & 0xf000fu << shift % 8 | power) - (unpackFloat2x16(power) + float16_t(zero));
-  return values;
-}
-#endif

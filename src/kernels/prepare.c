@@ -4,6 +4,7 @@
 #include <string.h>
 
 enum { FEW_ROWS = 8, MAX_LOOKAHEAD = 6, MAX_TAPS = 7, MAX_HALO = 32 };
+enum { LONGEST_RUN = 32, MOST_NIBBLE_ROWS = 1024, MOST_BYTE_ROWS = 128, MOST_DEQUANTISING_MAPS = 8 };
 /* Less work than the second mostly waits, and there the wider vectors of pairs only leave threads idle. */
 enum { FEWEST_PAIRED_TERMS = 128, PAIRED_TERMS_PER_UNIT = 1500000 };
 
@@ -32,6 +33,30 @@ static bool suits_pairs(const Graph *g, const Node *node, const Target *target) 
   return target->pairs && product_takes_halves(g->state, node) && !p->quantised && !node->constant && p->fixed &&
          !node->input[1]->node->is_inflated && p->k.constant >= FEWEST_PAIRED_TERMS && p->n.constant > FEW_ROWS &&
          !kernel_is_tied(node->input[1]);
+}
+
+/* Whether the node only shifts and scales what is in memory. Sets `*nibbles` if some of that is 4-bit codes. */
+static bool is_affine(const Node *node, int depth, bool *nibbles) {
+  *nibbles |= node->type == INGOT_UINT4;
+  if (node_is_given(node)) return true;
+  bool affine =
+      depth < MOST_DEQUANTISING_MAPS && (node_converts(node) || node_is_map(node, OP_SUB) || node_is_map(node, OP_MUL));
+  for (int i = 0; affine && i < node->input_count; i++) affine = is_affine(node->input[i]->node, depth + 1, nibbles);
+  return affine;
+}
+
+/* Each tile of rows dequantises the weights again, so very many rows are better off with a packed copy. */
+static bool suits_dequantising(const Node *node, const Problem *problem, const Target *target) {
+  const Product *p = &node->u.product;
+  Value b = node->input[1];
+  Walk k = tensor_walk(b, p->batch_rank, b->shape.rank - 1);
+  if (!problem->matrix || problem->planes || !target->narrow_fragment.m || !b->node->is_inflated || !p->fixed ||
+      p->quantised || b->type != INGOT_FLOAT16 || problem->taps > 1 || !size_is(p->batch, 1) || k.rank != 1 ||
+      !walk_ends_dense(&k))
+    return false;
+  bool nibbles = false;
+  return p->k.constant % LONGEST_RUN == 0 && p->k.constant >= 2 * LONGEST_RUN && is_affine(b->node, 0, &nibbles) &&
+         problem->m <= (nibbles ? MOST_NIBBLE_ROWS : MOST_BYTE_ROWS);
 }
 
 /* Whether the result goes by elementwise steps into a reduction of its rows, as into a normalisation. */
@@ -108,6 +133,7 @@ static Problem describe(const Graph *g, const Node *node, const Target *target) 
   Size width = node->input[0]->shape.dim[p->batch_rank + p->m_rank - 1];
   int64_t halo = (int64_t)(problem.taps - 1) * problem.dilation;
   problem.taps_m = problem.m + (width.terms ? problem.m / 8 : problem.m / width.constant * halo);
+  problem.dequantises = suits_dequantising(node, &problem, target);
   return problem;
 }
 
@@ -193,9 +219,10 @@ static void prepare(Graph *g, Node *node, const Problem *problem, const Target *
     inputs[0] = tensor_drop(g, &a, axis, axis + 1);
     inputs[1] = graph_move_axis(g, inputs[1], axis - p->m_rank, p->batch_rank);
   }
-  inputs[1] = tiling.matrix     ? kernel_pack(g, &node->u.product, inputs[1], tiling.planes, target)
-              : problem->scaled ? graph_copy(g, graph_cast(g, inputs[1], INGOT_FLOAT16), NULL, true)
-                                : laid_out(g, node, target);
+  inputs[1] = tiling.matrix && problem->dequantises ? inputs[1]
+              : tiling.matrix                       ? kernel_pack(g, &node->u.product, inputs[1], tiling.planes, target)
+              : problem->scaled                     ? graph_copy(g, graph_cast(g, inputs[1], INGOT_FLOAT16), NULL, true)
+                                                    : laid_out(g, node, target);
   if (tiling.split == 1 && !powers) {
     graph_replace(g, node, &product);
     return;

@@ -237,6 +237,10 @@ void generate_reduce(Emitter *e) {
   if (r.passes == 1 && !size_same(e->group->root->count, e->group->reductions.at[0]->count))
     /* Or they would wait for the barriers of the reductions. */
     emit_preload(e, e->group->root, held->lanes, &(int){MAX_PRELOADS});
+  for (size_t i = e->group->reductions.count; r.passes == 1 && i--;) {
+    Value terms = e->group->reductions.at[i]->input[0];
+    emit_preload(e, terms->node, lanes_through(e, held->lanes, terms), &(int){MAX_PRELOADS});
+  }
   for (size_t i = e->group->reductions.count; i--;) reduce(e, &r, held, e->group->reductions.at[i], (int)i);
   for (size_t i = 0; i < e->group->stores.count; i++) store(e, &r, held, e->group->stores.at[i]);
   emit_close(e);

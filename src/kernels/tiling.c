@@ -12,7 +12,7 @@ enum { MOST_STEPS_WITH_WAVES = 4 };
 /* What Intel's compiler adds for each left fragment in a round, and for each right one in the ring. */
 enum { LEFT_REGISTERS = 4, RIGHT_REGISTERS = 10 };
 enum { WIDEST_TILE = 256, LONG_SUM = 2048, LEAST_THREADS = 64, MOST_THREADS = 512, MOST_REGISTERS = 256 };
-enum { FEWEST_PROVEN = 96, LEAST_SHARED_SUM = 96, MOST_UNITS = 192 };
+enum { DEQUANTISING_STEPS = 4, FEWEST_PROVEN = 96, LEAST_SHARED_SUM = 96, MOST_UNITS = 192 };
 
 ingot_matrix_shape tiling_fragment(const Tiling *t, const Target *target) {
   return t->matrix ? target->fragment : (ingot_matrix_shape){1, (uint32_t)tiling_vector(t), 4};
@@ -124,6 +124,12 @@ static void vary_stages(Search *s, Tiling t) {
   int most_products = s->target->device->kind == INGOT_DEVICE_SOFTWARE ? (t.planes ? 2 : 4) : INT32_MAX;
   int most_steps = s->target->device->architecture.least_threads ? MOST_STEPS_WITH_WAVES : MOST_STEPS;
   int fewest = fewest_steps(&t);
+  /* A lane's run of weights is then one load, or half of the widest. */
+  if (p->dequantises) {
+    t.taps = t.depth = 1, t.ring = t.steps = DEQUANTISING_STEPS;
+    if (t.rows * t.cols <= most_products && depth_k * t.steps <= p->k) vary_grid(s, t);
+    return;
+  }
   for (t.taps = 1; t.taps <= p->taps; t.taps += MAX(p->taps - 1, 1))
     for (t.steps = fewest; t.steps <= (t.matrix && !t.planes ? 8 : 4) * fewest &&
                            (t.steps == fewest || t.steps / 2 * (int64_t)depth_k < p->k / t.taps);

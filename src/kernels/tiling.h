@@ -26,6 +26,7 @@ typedef struct Problem {
   int taps, dilation;
   int element_bytes; /* in registers */
   bool matrix, planes, pairs, dots;
+  bool dequantises; /* see matmul_quantised.glsl */
   bool scaled;      /* the weights are in the form that pairs need */
   bool sum_is_free; /* a kernel follows anyway that can add partial sums */
   bool gathered;    /* the left operand is read through windows */

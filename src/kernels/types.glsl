@@ -88,6 +88,15 @@ float field_value(uint word, int shift, int width, float zero) {
   return value;
 }
 
+#if HAS_FLOAT16
+// The two 4-bit fields that are 16 bits apart, as field_value gives each.
+f16vec2 field_pair(uint word, int shift, float zero) {
+  uint power = (25 - shift % 8 << 10) * 0x10001u;
+  precise f16vec2 values = unpackFloat2x16(word >> shift / 8 * 8 & 0xf000fu << shift % 8 | power) - (unpackFloat2x16(power) + float16_t(zero));
+  return values;
+}
+#endif
+
 int decode_int32(uint bits) { return int(bits); }
 uint encode_int32(int x) { return uint(x); }
 uint decode_uint32(uint bits) { return bits; }

@@ -145,20 +145,27 @@ static void make_steps(Builder *b) {
     if (s->nodes.at[i]->slot >= SLOT_FIRST_FREE) *PUSH(b->arena, plan->slots) = s->nodes.at[i]->slot;
 }
 
-/* Of reductions, only the products of several rows count. */
 static bool computes(const Schedule *s, NodeKind kind) {
+  for (size_t i = 0; i < s->nodes.count; i++)
+    if (s->nodes.at[i]->kind == kind && !node_is_given(s->nodes.at[i])) return true;
+  return false;
+}
+
+/* Whether a product has quantised weights, or may be half of an attention in fp16 with a long cache. */
+static bool may_fill_fragments(const Schedule *s) {
   for (size_t i = 0; i < s->nodes.count; i++) {
     const Node *node = s->nodes.at[i];
-    if (node->kind != kind || node_is_given(node)) continue;
-    if (kind != NODE_REDUCE || (node_is_matvec(node) && !size_is(node->shape.dim[0], 1))) return true;
+    if (node->kind != NODE_MATMUL || node_is_given(node) || node->type != INGOT_FLOAT16) continue;
+    const Node *right = node->input[1]->node;
+    if (right->is_inflated || !right->constant) return true;
   }
   return false;
 }
 
-/* Whether the plan has nodes of that kind, and matrix units that cannot be trusted with them. */
+/* Whether there are matrix units that cannot be trusted with nodes of that kind. */
 static bool distrusts(Builder *b, NodeKind kind, Verdict *verdict) {
   Runtime *runtime = b->plan->runtime;
-  if (!computes(&b->schedule, kind) || !b->target.fragment.m || b->target.scalar) return false;
+  if (!b->target.fragment.m || b->target.scalar) return false;
   double start = clock_seconds();
   mutex_lock(&runtime->probe_lock);
   ingot_status status = *verdict ? INGOT_OK : probe_template(runtime->device, kind, verdict);
@@ -196,12 +203,12 @@ void builder_run(Builder *b) {
   b->writer.arena = s->g->arena;
   graph_order(s);
   plan_loops(b);
-  b->target.plain_products = distrusts(b, NODE_MATMUL, &plan->runtime->products);
+  b->target.plain_products = computes(s, NODE_MATMUL) && distrusts(b, NODE_MATMUL, &plan->runtime->products);
+  if (b->target.narrow_fragment.m && may_fill_fragments(s) && distrusts(b, NODE_REDUCE, &plan->runtime->row_products))
+    b->target.narrow_fragment = (ingot_matrix_shape){0};
   passes_run(b);
   planner_share_choices(b->planner);
-  b->target.plain_attention = distrusts(b, NODE_ATTENTION, &plan->runtime->attention);
-  if (b->target.narrow_fragment.m && distrusts(b, NODE_REDUCE, &plan->runtime->row_products))
-    b->target.narrow_fragment = (ingot_matrix_shape){0};
+  b->target.plain_attention = computes(s, NODE_ATTENTION) && distrusts(b, NODE_ATTENTION, &plan->runtime->attention);
   /* After a wait that gave up, kernels run on stale data, which users' kernels may take for addresses. */
   plan->calls_users |= computes(s, NODE_CUSTOM);
   b->target.chained &= !plan->calls_users;

@@ -7,7 +7,10 @@
 #include <math.h>
 
 /* Neither the rows nor the keys are a whole number of tiles. */
-enum { ROWS = 40, KEYS = 72, WIDTH = 32, ROW_WIDTH = 160, MOST_SLOTS = 8 };
+enum { ROWS = 40, KEYS = 72, WIDTH = 32, MOST_SLOTS = 16 };
+/* For the templates that fill fragments themselves. */
+enum { FEW_ROWS = 5, MANY_KEYS = 600, WIDE = 128, WEIGHT_WIDTH = 224 };
+enum { QUERY, KEY, MASK, VALUE };
 
 typedef struct Probe {
   Runtime runtime;
@@ -56,32 +59,60 @@ static void expect(Probe *p, Value y, const float *values) {
   *PUSH(&p->arena, p->outputs) = graph_output(&p->graph, graph_cast(&p->graph, y, INGOT_FLOAT32), slot, false);
 }
 
-static void build(Probe *p) {
-  enum { QUERY, KEY, MASK, VALUE };
+static const float *known_scores(Probe *p, int rows, int keys, int width) {
+  float *scores = NEW(&p->arena, float, (size_t)rows *keys);
+  for (int i = 0; i < rows * keys; i++)
+    for (int d = 0; d < width; d++) scores[i] += element(QUERY, i / keys, d) * element(KEY, d, i % keys);
+  return scores;
+}
+
+/* With `held`, the keys and values are in memory as fp16. */
+static void build_attention(Probe *p, int rows, int keys, int width, bool held) {
   Graph *g = &p->graph;
-  float *scores = NEW(&p->arena, float, (size_t)ROWS *KEYS), *results = NEW(&p->arena, float, (size_t)ROWS *WIDTH);
-  int width = p->kind == NODE_REDUCE ? ROW_WIDTH : WIDTH;
-  for (int i = 0; i < ROWS * KEYS; i++)
-    for (int d = 0; d < width; d++) scores[i] += element(QUERY, i / KEYS, d) * element(KEY, d, i % KEYS);
-  Value queries = input(p, QUERY, ROWS, width, false), keys = input(p, KEY, width, KEYS, true);
-  Value product = p->kind == NODE_REDUCE ? graph_row_product(g, graph_unsqueeze(g, queries, 1),
-                                                             graph_widen(g, graph_move_axis(g, keys, 0, 1)))
-                                         : graph_matmul(g, queries, keys);
-  if (p->kind != NODE_ATTENTION) {
-    expect(p, product, scores);
-    return;
-  }
-  for (int row = 0; row < ROWS; row++) {
-    float total = 0, *sums = results + (size_t)row * WIDTH;
-    for (int key = 0; key < KEYS; key++) {
-      float weight = expf(scores[row * KEYS + key] + element(MASK, row, key));
+  const float *scores = known_scores(p, rows, keys, width);
+  float *results = NEW(&p->arena, float, (size_t)rows *width);
+  for (int row = 0; row < rows; row++) {
+    float total = 0, *sums = results + (size_t)row * width;
+    for (int key = 0; key < keys; key++) {
+      float weight = expf(scores[row * keys + key] + element(MASK, row, key));
       total += weight;
-      for (int d = 0; d < WIDTH; d++) sums[d] += weight * element(VALUE, key, d);
+      for (int d = 0; d < width; d++) sums[d] += weight * element(VALUE, key, d);
     }
-    for (int d = 0; d < WIDTH; d++) sums[d] /= total;
+    for (int d = 0; d < width; d++) sums[d] /= total;
   }
-  Value masked = graph_binary(g, OP_ADD, product, input(p, MASK, ROWS, KEYS, false));
-  expect(p, graph_matmul(g, graph_softmax(g, masked, -1), input(p, VALUE, KEYS, WIDTH, false)), results);
+  Value k = input(p, KEY, width, keys, true), v = input(p, VALUE, keys, width, false);
+  if (held) k = graph_copy(g, k, (int[]){1, 0}, true), v = graph_copy(g, v, NULL, true);
+  Value product = graph_matmul(g, input(p, QUERY, rows, width, false), k);
+  Value masked = graph_binary(g, OP_ADD, product, input(p, MASK, rows, keys, false));
+  expect(p, graph_matmul(g, graph_softmax(g, masked, -1), v), results);
+}
+
+static void build_product(Probe *p, int rows, Value weights) {
+  int width = (int)size_fix(weights->shape.dim[0]);
+  expect(p, graph_matmul(&p->graph, input(p, QUERY, rows, width, false), weights), known_scores(p, rows, KEYS, width));
+}
+
+static Value quantised_weights(Probe *p) {
+  Graph *g = &p->graph;
+  uint8_t *codes = NEW(&p->arena, uint8_t, (size_t)KEYS * WEIGHT_WIDTH);
+  for (int i = 0; i < KEYS * WEIGHT_WIDTH; i++)
+    codes[i] = (uint8_t)(8 * element(KEY, i % WEIGHT_WIDTH, i / WEIGHT_WIDTH) + 8);
+  Value x = graph_cast(g, graph_constant(g, INGOT_UINT8, SHAPE(KEYS, WEIGHT_WIDTH), codes), INGOT_FLOAT32);
+  x = graph_binary(g, OP_SUB, x, graph_number(g, INGOT_FLOAT32, 8));
+  x = graph_binary(g, OP_MUL, x, graph_number(g, INGOT_FLOAT32, 0.125));
+  return graph_move_axis(g, graph_cast(g, x, INGOT_FLOAT16), 0, 1);
+}
+
+static void build(Probe *p) {
+  if (p->kind == NODE_MATMUL) {
+    build_product(p, ROWS, input(p, KEY, WIDTH, KEYS, true));
+  } else if (p->kind == NODE_ATTENTION) {
+    build_attention(p, ROWS, KEYS, WIDTH, false);
+  } else {
+    build_product(p, FEW_ROWS, quantised_weights(p));
+    build_product(p, ROWS, quantised_weights(p));
+    build_attention(p, FEW_ROWS, MANY_KEYS, WIDE, true);
+  }
 }
 
 static void run(void *context) {
@@ -125,13 +156,15 @@ static ingot_status try_template(ingot_device *device, NodeKind kind, bool *agre
 ingot_status probe_template(ingot_device *device, NodeKind kind, Verdict *verdict) {
   const ingot_device_info *info = ingot_device_describe(device);
   const struct {
-    const char *name, *template;
-  } kinds[] = {[NODE_REDUCE] = {"products of few rows", matvec_matrix_glsl},
-               [NODE_MATMUL] = {"products", matmul_glsl},
-               [NODE_ATTENTION] = {"attention", attention_matrix_glsl}};
-  const char *texts[] = {matrix_glsl, kinds[kind].template, attention_rows_glsl, pack_glsl};
+    const char *name, *texts[4];
+  } kinds[] = {[NODE_REDUCE] = {"quantised weights and long caches",
+                                {matrix_glsl, matvec_matrix_glsl, matmul_quantised_glsl, attention_few_matrix_glsl}},
+               [NODE_MATMUL] = {"products", {matrix_glsl, matmul_glsl, pack_glsl}},
+               [NODE_ATTENTION] = {"attention", {matrix_glsl, attention_matrix_glsl, attention_rows_glsl}}};
+  const char *const *texts = kinds[kind].texts;
   uint64_t subject = info->features;
-  for (size_t i = 0; i < COUNT_OF(texts) && texts[i]; i++) subject = hash_bytes(subject, texts[i], strlen(texts[i]));
+  for (size_t i = 0; i < COUNT_OF(kinds->texts) && texts[i]; i++)
+    subject = hash_bytes(subject, texts[i], strlen(texts[i]));
   ingot_status status = INGOT_OK;
   if (!(*verdict = verdict_recall(device, subject))) {
     bool agrees = false;
