@@ -231,7 +231,7 @@ const char *emit_eight(Emitter *e, const Node *operand, const Reg *values, bool 
   const Reg *run[8];
   for (int i = 0; i < 8; i++) run[i] = values + i;
   const Node *anchor = e->group->anchor;
-  bool quantised = anchor->kind != NODE_ATTENTION && anchor->u.product.quantised;
+  bool quantised = anchor && anchor->kind != NODE_ATTENTION && anchor->u.product.quantised;
   if (!quantised && operand->plan.format != INGOT_FLOAT16) watch(e, operand, run, 8, NULL);
   return pack(e, INGOT_FLOAT16, run, 8);
 }

@@ -77,8 +77,10 @@ static Layout choose_layout(const Emitter *e) {
   int room = (int)MIN(device->max_shared_bytes, 32 << 10) / 3 / (int)sizeof(float);
   int resident = (int)MIN(device->architecture.unit_threads,
                           device->architecture.unit_registers / ((l.tile * l.lanes >> l.pairs) + OTHER_REGISTERS));
-  int most = MAX(MIN(MIN(MIN(kernel_most_threads(device), THREADS), resident) / unit, room / totals), 1) * unit;
-  int stage_room = ((int)device->max_shared_bytes / (int)sizeof(float) - room) * 7 / 8 / (l.lanes + 4);
+  /* In a chain, a unit may be left with too little shared memory for two workgroups that stage. */
+  int wanted = THREADS << (l.staged && device->architecture.chains);
+  int most = MAX(MIN(MIN(MIN(kernel_most_threads(device), wanted), resident) / unit, room / totals), 1) * unit;
+  int stage_room = ((int)device->max_shared_bytes / (int)sizeof(float) - room) * 7 / 8 / ((l.lanes >> l.pairs) + 4);
   l.steps = (int)ceil_div(l.vectors, l.staged ? MIN(most, MAX(stage_room / unit, 1) * unit) : most);
   l.sharers = (int)round_up(ceil_div(l.vectors, l.steps), unit);
   l.teams = MAX(most / l.sharers, 1);
@@ -231,14 +233,16 @@ static const Reg *load_activations(Emitter *e, const Layout *l, Value x, int tok
   emit_line(e, "  barrier();");
   for (int pass = 0; pass < pass_count(l, (int64_t)l->sharers * l->lanes); pass++) {
     const Reg *eight = emit_input(e, x, staged_lanes(e, l, token, pass));
-    emit_line(e, "  stage(%d * THREADS + own_index(), %s, %s);", pass, emit_quad(e, eight), emit_quad(e, eight + 4));
+    emit_line(e, "  stage(%d * THREADS + own_index(), %s);", pass, emit_eight(e, x->node, eight, !l->pairs));
   }
   emit_line(e, "  barrier();");
   values = NEW(e->arena, Reg, (size_t)l->lanes);
-  int name = ++e->names;
+  int name = ++e->names, each = l->pairs ? 8 : 4;
   for (int lane = 0; lane < l->lanes; lane++) {
-    if (lane % 4 == 0) emit_line(e, "  vec4 held%d_%d = staged[sharer() * LINE + %d];", name, lane / 4, lane / 4);
-    values[lane].text = emit_text(e, "held%d_%d.%c", name, lane / 4, "xyzw"[lane % 4]);
+    int cell = lane / each;
+    if (lane % each == 0) emit_line(e, "  Cell held%d_%d = staged[sharer() * LINE + %d];", name, cell, cell);
+    values[lane].text = l->pairs ? emit_text(e, "unpackHalf2x16(held%d_%d[%d])[%d]", name, cell, lane % 8 / 2, lane % 2)
+                                 : emit_text(e, "held%d_%d[%d]", name, cell, lane % 4);
   }
   emit_remember(e, &key, sizeof key, values);
   return values;

@@ -43,12 +43,21 @@ void keep(int row, bool is_first) {
 
 #if STAGED
 // Normalised activations are computed once for the workgroup, with neighbouring threads on neighbouring memory.
-const int LINE = LANES / 4 + 1;
-shared vec4 staged[SHARERS * LINE];
+#if PAIRS
+#define Eight uvec4
+#define Cell uvec4
+#define PUT(at, x) staged[at] = x
+#else
+#define Eight mat2x4
+#define Cell vec4
+#define PUT(at, x) staged[at] = x[0], staged[at + 1] = x[1]
+#endif
+const int EIGHT_CELLS = 2 - PAIRS, LINE = LANES / 8 * EIGHT_CELLS + 1;
+shared Cell staged[SHARERS * LINE];
 
-void stage(int eight, vec4 low, vec4 high) {
-  int at = quotient(eight, LANES / 8) * LINE + remainder(eight, LANES / 8) * 2;
-  if (eight < SHARERS * LANES / 8) staged[at] = low, staged[at + 1] = high;
+void stage(int eight, Eight x) {
+  int at = quotient(eight, LANES / 8) * LINE + remainder(eight, LANES / 8) * EIGHT_CELLS;
+  if (eight < SHARERS * LANES / 8) PUT(at, x);
 }
 #endif
 
