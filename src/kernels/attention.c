@@ -167,6 +167,7 @@ void generate_attention(Emitter *e) {
   if (l.form == FORM_FEW_MATRIX) emit_fragments(e, e->target->narrow_fragment, false);
   int taken = is_few(&l) ? l.block * (int)l.subgroup_size / l.sharers : 0;
   emit_define(e, "TAKEN_KEYS", taken);
+  if (l.form == FORM_FEW) emit_define(e, "PRODUCT_PAIRS", MAX(l.rows * l.block / 2, 1));
   emit_define(e, "HELD_ROWS", l.form == FORM_FEW_MATRIX ? (int)e->target->narrow_fragment.n : l.rows);
   emit_define(e, "HALF_SUMS", has_half_sums(e->target));
   emit_define(e, "VECTOR", loaded_vector(&l));

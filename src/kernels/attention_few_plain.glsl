@@ -1,5 +1,7 @@
 // Few queries without matrix units. A team of SHARERS threads takes BLOCK keys at a time, each thread CELLS vectors of
 // their width. The exchanges that add up its products also deal them out, so that each score is computed once.
+//
+// NVIDIA's compiler keeps an array in memory here if a loop with a shuffle indexes it, so such loops are written out.
 const int CELLS = K_WIDTH / 8 / SHARERS, QUADS = 2 * CELLS;
 // A team's products are numbered by key and then by row. Each of its first OWNERS threads gets OWN of them, all of one row.
 const int PRODUCTS = BLOCK * ROWS, OWNERS = PRODUCTS < SHARERS ? PRODUCTS : SHARERS, OWN = PRODUCTS / OWNERS;
@@ -41,24 +43,30 @@ void multiply_keys() {
 }
 
 // Each exchange halves the products that a thread looks after.
+void deal_pair(int d, int p) {
+  if (p >= PRODUCTS / (2 * d)) return;
+  bool upper = (sharer & d) != 0;
+  float even = products[2 * p % PRODUCTS], odd = products[(2 * p + 1) % PRODUCTS];
+  products[p] = (upper ? odd : even) + subgroupShuffleXor(upper ? even : odd, uint(d));
+}
+
+#define DEAL_PAIR(p) deal_pair(d, p)
 void deal_products() {
   UNROLL for (int d = 1; d < SHARERS; d *= 2) {
-    bool upper = (sharer & d) != 0;
-    UNROLL for (int p = 0; p < PRODUCTS / 2; p++)
-      if (p < PRODUCTS / (2 * d)) {
-        float even = products[2 * p], odd = products[2 * p + 1];
-        products[p] = (upper ? odd : even) + subgroupShuffleXor(upper ? even : odd, uint(d));
-      }
+    TIMES(PRODUCT_PAIRS, DEAL_PAIR)
     if (d >= PRODUCTS) products[0] += subgroupShuffleXor(products[0], uint(d));
   }
 }
 
+void rescale_row(int row, float scale) {
+  float own = ROWS == 1 ? scale : from_owner(scale, row);
+  UNROLL for (int quad = 0; quad < QUADS; quad++) sums[row][quad] *= own;
+}
+
+#define RESCALE_ROW(row) rescale_row(row, scale)
 void rescale(float scale) {
   total *= scale;
-  EACH_ROW {
-    float own = ROWS == 1 ? scale : from_owner(scale, row);
-    UNROLL for (int quad = 0; quad < QUADS; quad++) sums[row][quad] *= own;
-  }
+  TIMES(ROWS, RESCALE_ROW)
 }
 
 // Turns the products into weights. A negative one marks a value that may hold anything.
@@ -77,16 +85,29 @@ void weigh(int first) {
   }
 }
 
-void add_values() {
-  UNROLL for (int i = 0; i < BLOCK; i++) {
-    float weights[ROWS];
-    EACH_ROW weights[row] = from_owner(products[(i * ROWS + row) / OWNERS], (i * ROWS + row) % OWNERS);
-    if (floatBitsToUint(weights[0]) != floatBitsToUint(-1.0))
-      UNROLL for (int quad = 0; quad < QUADS; quad++) {
-        vec4 value = quad_of(values[i][quad / 2], quad);
-        EACH_ROW sums[row][quad] += weights[row] * value;
-      }
-  }
+#define TAKE_WEIGHT(row) weights[row] = from_owner(products[(i * ROWS + row) / OWNERS], (i * ROWS + row) % OWNERS)
+void add_value(int i) {
+  float weights[ROWS];
+  TIMES(ROWS, TAKE_WEIGHT)
+  if (floatBitsToUint(weights[0]) != floatBitsToUint(-1.0))
+    UNROLL for (int quad = 0; quad < QUADS; quad++) {
+      vec4 value = quad_of(values[i][quad / 2], quad);
+      EACH_ROW sums[row][quad] += weights[row] * value;
+    }
+}
+
+void join_quad(int row, int quad) {
+  vec4 sum = sums[row][quad];
+  UNROLL for (int d = SHARERS; d < SUBGROUP; d *= 2) sum += subgroupShuffleXor(sum, uint(d));
+  if (lane() < SHARERS) cells[own_cells() + row * PITCH + quad_start(quad)] = floatBitsToUint(sum);
+}
+
+// A team with several cells is a whole subgroup, and so has no shuffle in the loop.
+void join_row(int row) {
+  join_quad(row, 0), join_quad(row, 1);
+#if K_WIDTH > 8 * SHARERS
+  UNROLL for (int quad = 2; quad < QUADS; quad++) cells[own_cells() + row * PITCH + quad_start(quad)] = floatBitsToUint(sums[row][quad]);
+#endif
 }
 
 void join_teams() {
@@ -96,11 +117,7 @@ void join_teams() {
   UNROLL for (int d = ROWS; d < SUBGROUP; d *= 2)
     if (d < OWNERS || d >= SHARERS) total += subgroupShuffleXor(total, uint(d));
   if (lane() < ROWS) share_state(lane(), top, total);
-  EACH_ROW UNROLL for (int quad = 0; quad < QUADS; quad++) {
-    vec4 sum = sums[row][quad];
-    UNROLL for (int d = SHARERS; d < SUBGROUP; d *= 2) sum += subgroupShuffleXor(sum, uint(d));
-    if (lane() < SHARERS) cells[own_cells() + row * PITCH + quad_start(quad)] = floatBitsToUint(sum);
-  }
+  TIMES(ROWS, join_row)
 }
 
 void attend(int first) {
@@ -116,7 +133,7 @@ void attend(int first) {
     multiply_keys();
     deal_products();
     weigh(first);
-    add_values();
+    TIMES(BLOCK, add_value)
     EACH_OWN some = (shown[j] = next_shown[j]) || some;
     if (COPIES != 0 ? first + TRIP < end_key() : subgroupAny(some)) fetch(first + TRIP);
   }

@@ -9,10 +9,10 @@
 enum { LEAST_SPAN = 256, MOST_PARTS = 32 };
 enum { LEAST_MATRIX_WORK = 1 << 15 };
 enum { MOST_CHOICES = 24, REGISTERS_PER_ROW = 10 };
-enum { UNSPLIT_KEYS = 512 };
+enum { UNSPLIT_KEYS = 512, UNSPLIT_DECODING_KEYS = LEAST_SPAN };
 /* Without matrix units, a workgroup takes one query with the LONE numbers, or several with the SPLIT ones. */
 enum { DECODING_QUERIES = 8, APPENDING_QUERIES = 128, DECODING_SPAN = 16, DECODING_ROWS = 4 };
-enum { LONE_TEAMS = 32, LONE_BLOCK = 4, SPLIT_THREADS = 256, SPLIT_BLOCK = 4 };
+enum { LONE_TEAMS = 32, LONE_BLOCK = 4, FEW_THREADS = 256, SPLIT_BLOCK = 4 };
 enum { WIDEST_FEW_MATRIX = 128, FEW_MATRIX_TEAMS = 16 };
 enum { FEW_QUERIES = 4, MAX_HELD = 352 /* values for each query in a team's registers */ };
 
@@ -54,7 +54,7 @@ static bool is_decoding(const Attention *a, const Target *target) {
 }
 
 static bool has_many_keys(const Attention *a, const Target *target) {
-  return size_less(target->pick ? LEAST_SPAN : UNSPLIT_KEYS, size_estimate(a->n));
+  return size_less(target->pick || is_decoding(a, target) ? UNSPLIT_DECODING_KEYS : UNSPLIT_KEYS, size_estimate(a->n));
 }
 
 /* Many keys in fp16 would keep plain threads busier than memory does. */
@@ -77,13 +77,12 @@ static bool split_attention(Schedule *s, Node *node, const void *context) {
   const Attention *a = &node->u.attention;
   if (node->kind != NODE_ATTENTION || is_split(a) || node->constant || target->scalar || !has_many_keys(a, target))
     return false;
-  /* Few queries mostly wait for keys, so a unit has room for two workgroups, unless one holds that many. */
-  bool fills = size_less(16, size_estimate(a->m)) || suits_few_matrix(s->g, node, target);
+  /* Few queries mostly wait for keys, so a unit has room for two workgroups, unless one has twice the threads. */
+  bool few = is_decoding(a, target), fills = few || size_less(16, size_estimate(a->m));
   int64_t groups = (int64_t)target->device->compute_units * (fills ? 1 : 2);
   int64_t parts = target->pick ? MOST_PARTS / 4 : MIN(MOST_PARTS, groups / query_tiles(a, 16));
   if (parts < 2) return false;
   /* attention_few.glsl takes empty parts. Their number is then a constant, and they are joined in one wait. */
-  bool few = is_decoding(a, target);
   int64_t unit = few ? DECODING_SPAN : LEAST_SPAN;
   Size span = size_mul(size_ceil_div(a->n, parts * unit), unit);
   graph_split_attention(s->g, node, span,
@@ -117,7 +116,19 @@ static Choice *find_choice(const Emitter *e, const Attention *a, int kind, int64
 }
 
 /* By rising work for each compute unit, and then what wide heads fall back on. */
-enum { ONE_TEAM, TWO_TEAMS, FOUR_TEAMS, MANY_ROWS, MANY_KEYS, MANY_OF_BOTH, SMALL, SMALLEST, LEAN, NO_OPTION };
+enum {
+  ONE_TEAM,
+  TWO_TEAMS,
+  FOUR_TEAMS,
+  MANY_ROWS,
+  MANY_KEYS,
+  MANY_OF_BOTH,
+  MANY_ODD,
+  SMALL,
+  SMALLEST,
+  LEAN,
+  NO_OPTION
+};
 
 static const struct Option {
   int rows, teams_m, teams_n, keys, chunks; /* rows and keys are in fragments */
@@ -126,7 +137,7 @@ static const struct Option {
                [FOUR_TEAMS] = {1, 4, 2, 8, 1, MANY_ROWS}, [MANY_ROWS] = {1, 4, 1, 4, 2, SMALL},
                [MANY_KEYS] = {1, 8, 1, 8, 2, MANY_ROWS},  [MANY_OF_BOTH] = {2, 4, 1, 4, 2, MANY_ROWS},
                [SMALL] = {1, 2, 1, 2, 1, SMALLEST},       [SMALLEST] = {1, 1, 1, 1, 1, NO_OPTION},
-               [LEAN] = {1, 8, 1, 1, 1, NO_OPTION}};
+               [LEAN] = {1, 8, 1, 1, 1, NO_OPTION},       [MANY_ODD] = {2, 4, 1, 2, 1, MANY_ROWS}};
 
 static int likely_option(const Attention *a, bool planes, bool linear, int64_t fragments, const Target *target) {
   /* Many teams that share few keys each have little to load ahead. */
@@ -137,7 +148,9 @@ static int likely_option(const Attention *a, bool planes, bool linear, int64_t f
   if (work <= 4.5) return work <= 1 ? ONE_TEAM : work <= 2 ? TWO_TEAMS : FOUR_TEAMS;
   /* Other scores wait for loads of their own, which only more workgroups hide. */
   bool has_room = !planes && a->d + a->v <= (target->knows_places ? 128 : 96);
-  if (has_room && work >= (linear ? 10 : 16) && size_less(128, size_estimate(a->n))) return MANY_OF_BOTH;
+  /* Where threads do not divide into a key's width, each of their loads takes registers for its place. */
+  if (has_room && work >= (linear ? 10 : 16) && size_less(128, size_estimate(a->n)))
+    return round_up(a->d, 16) % 32 ? MANY_ODD : MANY_OF_BOTH;
   return linear && !size_less(size_estimate(a->n), 512) ? MANY_KEYS : MANY_ROWS;
 }
 
@@ -305,7 +318,7 @@ static void list_few(const Emitter *e, const Attention *a, int size, Choices *ch
   l.rows = l.block = 1;
   while (!lone && l.rows < MIN(MIN(DECODING_ROWS / cells, a->m.constant), l.sharers)) l.rows *= 2;
   while (2 * l.block * cells << !l.halves <= (lone ? LONE_BLOCK : SPLIT_BLOCK)) l.block *= 2;
-  int most = lone && query_tiles(a, 1) <= device->compute_units ? 2 * SPLIT_THREADS : SPLIT_THREADS;
+  int most = FEW_THREADS << (is_split(a) || (lone && query_tiles(a, 1) <= device->compute_units));
   most = MIN(lone ? MIN(LONE_TEAMS * l.sharers, most) : most, kernel_most_threads(device));
   for (l.threads = size; 2 * l.threads <= most;) l.threads *= 2;
   while (l.threads > size &&
