@@ -234,8 +234,11 @@ static bool can_store_in_passing(const Node *node, const Demand *demand) {
   if (!group->row) return whole;
   /* It would lose its own row program. */
   if (demand->spread && demand->spread != group->row) return false;
-  return same && !demand->near_anchor && group->reductions.count && !node_is_matvec(group->reductions.at[0]) &&
-         size_same(shape_count(&group->reductions.at[0]->shape), node->count);
+  if (!same || demand->near_anchor || !group->reductions.count) return false;
+  const Node *first = group->reductions.at[0];
+  /* Columns make few workgroups, which would compute it again for each reduction. */
+  if (group->reductions.count > 1 && !(first->u.reduction.axes >> (first->shape.rank - 1))) return false;
+  return !node_is_matvec(first) && size_same(shape_count(&first->shape), node->count);
 }
 
 /* Whether the node is part of a normalisation that only matvecs read. Its own kernel would take longer to start than

@@ -6,12 +6,13 @@
 
 enum { MAX_THREADS = 256, MAX_HELD = 64, LOOP_STEPS = 4, SHORT_PROGRAM = 40, THREADS_PER_UNIT = 512 };
 
-enum { LONGEST_CLASS = 256 };
+enum { LONGEST_CLASS = 256, FEW_COLUMNS = 1 << 14, SHORT_COLUMN = MAX_HELD / 2 };
 
 typedef struct Rows {
   Tensor kept, reduced; /* the two parts of the domain, with the strides of its flat index */
   Size count, length;   /* in vectors */
   bool across;          /* a vector holds one element of several rows, and not several of one */
+  bool alone;           /* a thread holds whole rows, since exchanges would take longer than all its loads */
   int lanes, sharers, threads;
   int passes; /* vectors that a thread holds in registers; 0 if it loops */
   int steps;  /* the passes, or else the vectors of each trip, whose loads wait together */
@@ -56,8 +57,8 @@ static void choose_threads(const Emitter *e, Rows *r, bool fixed) {
     bool held = length * r->lanes <= (int64_t)r->sharers * MAX_HELD / 2 || r->across;
     if (held && r->sharers >= MIN(least, ceil_div(length, 4)) && count * r->sharers >= busy) break;
   }
-  if (r->across) r->sharers = MIN(r->sharers, count < 64 ? limit : 32);
-  r->threads = MAX(r->across ? MIN(most, 8 * r->sharers) : r->sharers, MIN(128, most));
+  if (r->across) r->sharers = r->alone ? 1 : MIN(r->sharers, count < 512 ? limit : 32);
+  r->threads = r->alone ? most : MAX(r->across ? MIN(most, 8 * r->sharers) : r->sharers, MIN(128, most));
   int64_t passes = ceil_div(length, r->sharers);
   bool fits = passes * r->lanes <= MAX_HELD && (!classed || length <= LONGEST_CLASS);
   r->passes = fits && (!classed || size_stays_within(r->length, length)) ? (int)passes : 0;
@@ -79,6 +80,11 @@ static Rows find_rows(Emitter *e) {
   for (size_t i = 0; r.across && i < e->group->reductions.count; i++)
     if (op_finds_extreme(e->group->reductions.at[i]->op)) r.lanes = 1;
   Size length = tensor_count(&r.reduced);
+  /* Few columns make more workgroups with narrower vectors. */
+  if (r.across && !e->target->scalar && !e->target->generic && !size_less(FEW_COLUMNS, size_estimate(first->count))) {
+    r.alone = !length.terms && length.constant <= SHORT_COLUMN && e->group->reductions.count > 1;
+    r.lanes = MIN(r.lanes, r.alone ? 2 : 4);
+  }
   r.count = size_div(first->count, r.across ? r.lanes : 1);
   r.length = size_div(length, r.across ? 1 : r.lanes);
   bool fixed = has_one_length(e, length);
