@@ -7,13 +7,18 @@ typedef struct Sample {
   int32_t kind, width, m, n, k, tile_m, tile_n, tile_k, teams_m, teams_n, teams_k, depth, ring, split, taps, thrift;
 } Sample;
 
-/* Only the last kind has more than a bias and a Relu after it. */
-enum { PLAIN, MATRIX, PLANES, PAIRS, IN_MODEL };
+/* Only the last two have more than a bias and a Relu after them. A normalisation adds the parts of the last. */
+enum { PLAIN, MATRIX, PLANES, PAIRS, IN_MODEL, BEFORE_NORM };
 
 /* The time of the product alone, between barriers, or else `in_run`, with the kernel that adds its parts. */
-INGOT_API void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_run, double *cycles);
+INGOT_API void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_run, double *cycles,
+                        float (*features)[FEATURES]);
+INGOT_API extern const int forest[3];
 
-void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_run, double *cycles) {
+const int forest[] = {FEATURES, TREES, LEAVES};
+
+void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_run, double *cycles,
+              float (*features)[FEATURES]) {
   Adapter h100 = {.product = 0x2330};
   h100.info = (ingot_device_info){.vendor = 0x10de,
                                   .subgroup_size = 32,
@@ -25,7 +30,8 @@ void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_r
   h100.info.architecture.chains = in_run;
   Target target = {.device = &h100.info, .fragment = {16, 16, 16}, .subgroup_size = 32};
   for (const Sample *s = samples; s < samples + count; s++) {
-    Problem p = {1, s->m, s->n, s->k, .taps = s->taps, .dilation = 1, .element_bytes = 4, .sum_is_free = !in_run};
+    Problem p = {1, s->m, s->n, s->k, .taps = s->taps, .dilation = 1, .element_bytes = 4};
+    p.sum_is_free = !in_run || s->kind == BEFORE_NORM;
     p.gathered = s->width;
     p.scattered = p.gathered && s->k % 8;
     p.taps_m = s->width ? s->m / s->width * (s->width + s->taps - 1) : s->m;
@@ -41,7 +47,7 @@ void estimate(const Costs *costs, const Sample *samples, size_t count, bool in_r
     t.depth = s->depth, t.ring = s->ring, t.split = s->split, t.thrift = s->thrift;
     Tile tile = tiling_tile(&t, s->k / s->taps, 16, &target);
     Costs own = *costs;
-    if (s->kind != IN_MODEL) own.epilogue = 0;
-    *cycles++ = cost_with(&own, &p, &t, &tile, &target);
+    if (s->kind < IN_MODEL) own.epilogue = 0;
+    *cycles++ = cost_with(&own, &p, &t, &tile, &target, *features++);
   }
 }

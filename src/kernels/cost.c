@@ -1,13 +1,15 @@
 /* The time of a product on one compute unit of the device's architecture. */
 #include "kernels/cost.h"
 
+#include <assert.h>
 #include <math.h>
+#include <string.h>
 
 /* The architecture on which the costs were fitted. On another, each changes as the rate behind it does. */
 static const ingot_architecture fitted = {.cache_bytes = 32, .cycle = {.float32 = 256, .float16 = 512, .matrix = 4096}};
 
-/* The share of the ring for which a compiler takes a second set of registers, to load it early. */
-static const double hoisted = 0.3;
+/* The trees are not asked about a tiling that seems this much slower than the best. */
+static const double most_correction = 1.4;
 
 static const Costs *costs_of(const Tiling *t) {
   return t->planes ? &planes_costs : t->matrix ? &matrix_costs : t->pairs ? &pairs_costs : &plain_costs;
@@ -77,7 +79,8 @@ static double busiest_unit(const Workgroup *w, int64_t each, double registers, c
   return all / (double)count;
 }
 
-double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Tile *tile, const Target *target) {
+double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Tile *tile, const Target *target,
+                 float features[FEATURES]) {
   const ingot_architecture *unit = &target->device->architecture;
   const Costs costs = scaled_costs(*given, t, unit), *c = &costs;
   ingot_matrix_shape f = tiling_fragment(t, target);
@@ -106,8 +109,8 @@ double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Ti
       c->pass * t->rows / tile->pass_rows + (c->item + c->epilogue) * results / tiling_vector(t) / tile->threads +
       c->team * t->teams_k;
 
-  double registers =
-      cost_registers(p, t, tile, target) + loops * hoisted * t->ring * t->cols * f.n * f.k * bytes / lanes / 4;
+  double registers = cost_registers(p, t, tile, target) + c->spare +
+                     loops * c->hoisted * t->ring * t->cols * f.n * f.k * bytes / lanes / 4;
   double spills = MAX(registers - 0.9 * MIN(unit->thread_registers, unit->unit_registers / tile->threads), 0);
   double cache = (double)groups / units * stages * (a_bytes + b_bytes) / c->shared_far_bytes;
   double busiest = busiest_unit(&w, ceil_div(groups, target->device->compute_units), registers, tile, unit);
@@ -115,22 +118,74 @@ double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Ti
   double time = overlapped(busiest * (1 + spills * c->spilling), cache, 0) +
                 c->code * t->depth * (products + a_loads) * (1 + loops) + between +
                 chained * c->signal * (double)groups;
+  double each = (double)groups / units;
+  const double seen[] = {time,
+                         each,
+                         ceil(each) / each,
+                         tile->m,
+                         tile->n,
+                         tile->k,
+                         tile->threads,
+                         t->teams_m,
+                         t->teams_n,
+                         t->teams_k,
+                         t->rows,
+                         t->cols,
+                         t->rows * t->cols,
+                         t->steps,
+                         t->depth,
+                         t->ring,
+                         t->ring / steps / t->depth,
+                         t->split,
+                         t->taps,
+                         t->thrift,
+                         p->gathered + p->scattered,
+                         stages,
+                         stages / t->depth,
+                         a_loads,
+                         registers,
+                         registers * tile->threads,
+                         products * t->depth,
+                         c->epilogue > 0};
+  static_assert(COUNT_OF(seen) == FEATURES, "the trees were fitted to other features");
+  for (int i = 0; i < FEATURES; i++) features[i] = (float)seen[i];
   if (t->split == 1) return time;
   return time + (p->sum_is_free ? 0 : between + c->sum) + all_results * t->split * 4 / (unit->cycle.bytes * units);
 }
 
+static double correction(const float *features) {
+  double sum = 0;
+  for (const Tree *tree = hopper_trees; tree < hopper_trees + TREES; tree++) {
+    int node = 0;
+    while (node < LEAVES - 1) node = 2 * node + 1 + (features[tree->feature[node]] > tree->threshold[node]);
+    sum += tree->leaf[node - (LEAVES - 1)];
+  }
+  return exp(sum);
+}
+
+/* It is rough beyond `limit`. */
+static double cost_at_size(const Problem *p, const Tiling *t, const Tile *tile, const Target *target, double limit) {
+  float features[FEATURES];
+  double time = cost_with(costs_of(t), p, t, tile, target, features);
+  bool is_fitted =
+      costs_of(t) == &matrix_costs && !p->dequantises && !strcmp(target->device->architecture.name, "Hopper");
+  return is_fitted && time < most_correction * limit ? time * correction(features) : time;
+}
+
 double cost_estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target, double limit) {
-  static const double within_class[] = {1, 0.8, 0.6}, beyond[] = {0.7, 3, 12};
-  if (!p->varies) return cost_with(costs_of(t), p, t, tile, target);
+  /* Sizes are often padded to a power of two, so the top of a class counts for as much as the rest. */
+  static const double within_class[] = {1, 0.8, 0.6}, beyond[] = {0.7, 3, 12}, weights[] = {1.5, 0.75, 0.75};
+  if (!p->varies) return cost_at_size(p, t, tile, target, limit);
   double time = 0;
   for (size_t i = 0; i < COUNT_OF(within_class); i++) {
     double share = (p->m > MOST_CLASSED_ROWS ? beyond : within_class)[i];
     Problem other = *p;
     other.m = (int64_t)((double)p->m * share);
     other.taps_m = (int64_t)((double)p->taps_m * share);
-    time += cost_with(costs_of(t), &other, t, tile, target) / share;
+    double own = cost_at_size(&other, t, tile, target, i ? INFINITY : limit / 2.5) / share;
     /* Most candidates are so bad at one size that the others cannot make up for it. */
-    if (i == 0 && 2.5 * time > limit) return 3 * time;
+    if (i == 0 && 2.5 * own > limit) return 3 * own;
+    time += (p->m > MOST_CLASSED_ROWS ? 1 : weights[i]) * own;
   }
   return time;
 }

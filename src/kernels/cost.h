@@ -7,6 +7,8 @@
 /* Cycles, or amounts in a cycle, of one compute unit. */
 typedef struct Costs {
   double registers; /* of a thread, beyond those that hold operands and sums */
+  double spare;     /* and more that a compiler takes where it may */
+  double hoisted;   /* the share of the ring for which it takes a second set, to load that early */
   double spilling;  /* the share lost for each that a thread has beyond nine tenths of the most */
 
   /* Work */
@@ -35,6 +37,17 @@ typedef struct Costs {
 
 extern const Costs plain_costs, pairs_costs, matrix_costs, planes_costs;
 
+/* What those costs miss on Hopper's matrix units, such as where its compiler takes more registers, is left to boosted
+ * trees. Their leaves add up to the logarithm of a factor. They see the schedule and its grid, and no product's sizes.
+ */
+enum { FEATURES = 28, TREES = 120, LEAVES = 16 };
+typedef struct Tree {
+  uint8_t feature[LEAVES - 1]; /* node i has the children 2i + 1 and, above its threshold, 2i + 2 */
+  float threshold[LEAVES - 1], leaf[LEAVES];
+} Tree;
+
+extern const Tree hopper_trees[TREES];
+
 /* Of one thread. */
 double cost_registers(const Problem *problem, const Tiling *tiling, const Tile *tile, const Target *target);
 
@@ -45,8 +58,9 @@ double cost_estimate(const Problem *problem, const Tiling *tiling, const Tile *t
 /* What no tiling with tiles of m by n can beat. */
 double cost_least(const Problem *problem, const Tiling *tiling, int m, int n, const Target *target);
 
-/* The same for one size and with other costs, which is how those are fitted. */
+/* The time for one size, with other costs and without the trees, and what those would see. That is how both are fitted.
+ */
 double cost_with(const Costs *costs, const Problem *problem, const Tiling *tiling, const Tile *tile,
-                 const Target *target);
+                 const Target *target, float features[FEATURES]);
 
 #endif
