@@ -192,3 +192,12 @@ def test_a_product_of_one_row_normalises_it(k, n, norm, shown, disable, schedule
     assert_agree(session.run(None, g.feed), reference(model, g.feed))
     kernels = [row.kernel.split()[0] for row in session.profile(g.feed)]
     assert ("reduce" in kernels) == (shown or (session.device.info.kind == "software" and not schedule))
+
+
+@pytest.mark.parametrize(("k", "gain"), [(576, 1), (9984, 1), (576, 1e6), (576, 1e-8)])
+def test_a_row_that_a_product_normalises_in_fp16_keeps_its_range(k, gain, caplog):
+    g = Graph()
+    x = g.SimplifiedLayerNormalization(g.input(1, k), g.values(k, scale=gain))
+    codes, scales = g.random.integers(0, 256, (40, k // 32, 16), np.uint8), g.values(40, k // 32, scale=0.01 / gain)
+    g.check(g.MatMulNBits(x, codes, scales, K=k, N=40, block_size=32, domain="com.microsoft"), precision="fp16")
+    assert gain != 1 or "fp32 from now on" not in caplog.text

@@ -119,34 +119,13 @@ double cost_with(const Costs *given, const Problem *p, const Tiling *t, const Ti
                 c->code * t->depth * (products + a_loads) * (1 + loops) + between +
                 chained * c->signal * (double)groups;
   double each = (double)groups / units;
-  const double seen[] = {time,
-                         each,
-                         ceil(each) / each,
-                         tile->m,
-                         tile->n,
-                         tile->k,
-                         tile->threads,
-                         t->teams_m,
-                         t->teams_n,
-                         t->teams_k,
-                         t->rows,
-                         t->cols,
-                         t->rows * t->cols,
-                         t->steps,
-                         t->depth,
-                         t->ring,
-                         t->ring / steps / t->depth,
-                         t->split,
-                         t->taps,
-                         t->thrift,
-                         p->gathered + p->scattered,
-                         stages,
-                         stages / t->depth,
-                         a_loads,
-                         registers,
-                         registers * tile->threads,
-                         products * t->depth,
-                         c->epilogue > 0};
+  /* clang-format off */
+  const double seen[] = {
+      time, each, ceil(each) / each, tile->m, tile->n, tile->k, tile->threads, t->teams_m, t->teams_n, t->teams_k,
+      t->rows, t->cols, t->rows * t->cols, t->steps, t->depth, t->ring, t->ring / steps / t->depth, t->split, t->taps,
+      t->thrift, p->gathered + p->scattered, stages, stages / t->depth, a_loads, registers, registers * tile->threads,
+      products * t->depth, c->epilogue > 0};
+  /* clang-format on */
   static_assert(COUNT_OF(seen) == FEATURES, "the trees were fitted to other features");
   for (int i = 0; i < FEATURES; i++) features[i] = (float)seen[i];
   if (t->split == 1) return time;

@@ -13,17 +13,22 @@ static Choice *fresh_choice(void *choice, uint64_t subject) {
   return choice;
 }
 
-/* Gives the number of products that got the template of last resort. */
-static int try_small_products(uint32_t vendor, uint32_t product, uint32_t subgroup_size, uint32_t fragment_rows) {
-  static const int64_t rows[] = {1, 2, 9, 16, 17}, columns[] = {1, 10, 16, 17, 40}, sums[] = {8, 16, 100, 200};
+static Adapter describe(uint32_t vendor, uint32_t product, uint32_t subgroup_size, uint32_t units) {
   Adapter gpu = {.product = product};
   gpu.info = (ingot_device_info){.vendor = vendor,
                                  .subgroup_size = subgroup_size,
-                                 .compute_units = 40,
+                                 .compute_units = units,
                                  .max_threads = 1024,
                                  .max_group_size = {1024},
                                  .max_shared_bytes = 48 << 10};
   describe_architecture(&gpu);
+  return gpu;
+}
+
+/* Gives the number of products that got the template of last resort. */
+static int try_small_products(uint32_t vendor, uint32_t product, uint32_t subgroup_size, uint32_t fragment_rows) {
+  static const int64_t rows[] = {1, 2, 9, 16, 17}, columns[] = {1, 10, 16, 17, 40}, sums[] = {8, 16, 100, 200};
+  Adapter gpu = describe(vendor, product, subgroup_size, 40);
   Choice choice;
   Target target = {.device = &gpu.info, .fragment = {fragment_rows, 16, 16}, .subgroup_size = subgroup_size};
   target.choice = fresh_choice;
@@ -51,7 +56,33 @@ static void every_small_product_has_a_tiling(void **state) {
   try_small_products(0x8086, 0x56a0, 16, 8);
 }
 
+/* The factor by which the trees change the estimate of the chosen tiling. */
+static double correction(const Problem *p, uint32_t product) {
+  Adapter gpu = describe(0x10de, product, 32, 132);
+  Choice choice;
+  Target target = {.device = &gpu.info, .fragment = {16, 16, 16}, .subgroup_size = 32};
+  target.choice = fresh_choice;
+  target.user = &choice;
+  const Tiling *t = &tiling_choose(p, &target)->taken.tiling;
+  Tile tile = tiling_tile(t, p->k, 16, &target);
+  double time = cost_estimate(p, t, &tile, &target, INFINITY);
+  assert_true(cost_least(p, t, tile.m, tile.n, &target) <= time);
+  return time / cost_with(&matrix_costs, p, t, &tile, &target, (float[FEATURES]){0});
+}
+
+static void trees_correct_only_hopper_and_not_by_much(void **state) {
+  (void)state;
+  for (int64_t m = 20; m < 100000; m *= 5)
+    for (int64_t n = 40; n < 10000; n *= 5) {
+      Problem p = {1, m, n, 1000000 / n, .taps = 1, .element_bytes = 4, .matrix = true, .known_k = true};
+      double factor = correction(&p, 0x2330);
+      assert_true(factor > 0.6 && factor < 1.6 && factor != 1);
+      assert_true(correction(&p, 0x2684) == 1);
+    }
+}
+
 int main(void) {
-  const struct CMUnitTest tilings[] = {cmocka_unit_test(every_small_product_has_a_tiling)};
+  const struct CMUnitTest tilings[] = {cmocka_unit_test(every_small_product_has_a_tiling),
+                                       cmocka_unit_test(trees_correct_only_hopper_and_not_by_much)};
   return cmocka_run_group_tests(tilings, NULL, NULL);
 }
