@@ -9,7 +9,7 @@
 static const ingot_architecture fitted = {.cache_bytes = 32, .cycle = {.float32 = 256, .float16 = 512, .matrix = 4096}};
 
 /* The trees are not asked about a tiling that seems this much slower than the best. */
-static const double most_correction = 1.4;
+static const double most_correction = 1.2;
 
 static const Costs *costs_of(const Tiling *t) {
   return t->planes ? &planes_costs : t->matrix ? &matrix_costs : t->pairs ? &pairs_costs : &plain_costs;
@@ -142,30 +142,30 @@ static double correction(const float *features) {
   return exp(sum);
 }
 
-/* It is rough beyond `limit`. */
-static double cost_at_size(const Problem *p, const Tiling *t, const Tile *tile, const Target *target, double limit) {
-  float features[FEATURES];
-  double time = cost_with(costs_of(t), p, t, tile, target, features);
-  bool is_fitted =
-      costs_of(t) == &matrix_costs && !p->dequantises && !strcmp(target->device->architecture.name, "Hopper");
-  return is_fitted && time < most_correction * limit ? time * correction(features) : time;
-}
-
 double cost_estimate(const Problem *p, const Tiling *t, const Tile *tile, const Target *target, double limit) {
   /* Sizes are often padded to a power of two, so the top of a class counts for as much as the rest. */
   static const double within_class[] = {1, 0.8, 0.6}, beyond[] = {0.7, 3, 12}, weights[] = {1.5, 0.75, 0.75};
-  if (!p->varies) return cost_at_size(p, t, tile, target, limit);
-  double time = 0;
-  for (size_t i = 0; i < COUNT_OF(within_class); i++) {
-    double share = (p->m > MOST_CLASSED_ROWS ? beyond : within_class)[i];
+  bool has_trees =
+      costs_of(t) == &matrix_costs && !p->dequantises && !strcmp(target->device->architecture.name, "Hopper");
+  bool is_classed = p->varies && p->m <= MOST_CLASSED_ROWS;
+  float features[COUNT_OF(weights)][FEATURES];
+  double times[COUNT_OF(weights)], time = 0;
+  size_t count = p->varies ? COUNT_OF(weights) : 1;
+  if (has_trees) limit *= most_correction;
+  for (size_t i = 0; i < count; i++) {
+    double share = !p->varies ? 1 : (is_classed ? within_class : beyond)[i];
     Problem other = *p;
     other.m = (int64_t)((double)p->m * share);
     other.taps_m = (int64_t)((double)p->taps_m * share);
-    double own = cost_at_size(&other, t, tile, target, i ? INFINITY : limit / 2.5) / share;
-    /* Most candidates are so bad at one size that the others cannot make up for it. */
-    if (i == 0 && 2.5 * own > limit) return 3 * own;
-    time += (p->m > MOST_CLASSED_ROWS ? 1 : weights[i]) * own;
+    times[i] = cost_with(costs_of(t), &other, t, tile, target, features[i]) / share;
+    /* Most candidates are so bad at the top of a class that the sizes near it cannot make up for that. */
+    if (is_classed && i == 0 && 2.5 * times[i] > limit) return 3 * times[i];
+    if (is_classed) times[i] *= weights[i];
+    time += times[i];
   }
+  if (!has_trees || time > limit) return time;
+  time = 0;
+  for (size_t i = 0; i < count; i++) time += times[i] * correction(features[i]);
   return time;
 }
 

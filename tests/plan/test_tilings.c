@@ -56,8 +56,8 @@ static void every_small_product_has_a_tiling(void **state) {
   try_small_products(0x8086, 0x56a0, 16, 8);
 }
 
-/* The factor by which the trees change the estimate of the chosen tiling. */
-static double correction(const Problem *p, uint32_t product) {
+/* The estimate of the chosen tiling, over what the costs alone give for the problem's own size. */
+static double relative_estimate(const Problem *p, uint32_t product) {
   Adapter gpu = describe(0x10de, product, 32, 132);
   Choice choice;
   Target target = {.device = &gpu.info, .fragment = {16, 16, 16}, .subgroup_size = 32};
@@ -66,7 +66,9 @@ static double correction(const Problem *p, uint32_t product) {
   const Tiling *t = &tiling_choose(p, &target)->taken.tiling;
   Tile tile = tiling_tile(t, p->k, 16, &target);
   double time = cost_estimate(p, t, &tile, &target, INFINITY);
+  /* Neither bound may have kept it from the search. */
   assert_true(cost_least(p, t, tile.m, tile.n, &target) <= time);
+  assert_true(cost_estimate(p, t, &tile, &target, 1.1 * time) == time);
   return time / cost_with(&matrix_costs, p, t, &tile, &target, (float[FEATURES]){0});
 }
 
@@ -75,14 +77,25 @@ static void trees_correct_only_hopper_and_not_by_much(void **state) {
   for (int64_t m = 20; m < 100000; m *= 5)
     for (int64_t n = 40; n < 10000; n *= 5) {
       Problem p = {1, m, n, 1000000 / n, .taps = 1, .element_bytes = 4, .matrix = true, .known_k = true};
-      double factor = correction(&p, 0x2330);
+      double factor = relative_estimate(&p, 0x2330);
       assert_true(factor > 0.6 && factor < 1.6 && factor != 1);
-      assert_true(correction(&p, 0x2684) == 1);
+      assert_true(relative_estimate(&p, 0x2684) == 1);
     }
+}
+
+static void the_bounds_hold_for_a_class_without_end(void **state) {
+  (void)state;
+  for (int64_t n = 16; n <= 256; n *= 4) {
+    Problem p = {
+        1, 2 * (int64_t)MOST_CLASSED_ROWS, n, 32, .taps = 1, .element_bytes = 4, .matrix = true, .varies = true};
+    p.known_k = true;
+    assert_true(relative_estimate(&p, 0x2330) > 1);
+  }
 }
 
 int main(void) {
   const struct CMUnitTest tilings[] = {cmocka_unit_test(every_small_product_has_a_tiling),
-                                       cmocka_unit_test(trees_correct_only_hopper_and_not_by_much)};
+                                       cmocka_unit_test(trees_correct_only_hopper_and_not_by_much),
+                                       cmocka_unit_test(the_bounds_hold_for_a_class_without_end)};
   return cmocka_run_group_tests(tilings, NULL, NULL);
 }
