@@ -79,7 +79,8 @@ void workers_stream(void *to, const void *from, size_t size, void (*arrived)(voi
 }
 
 void workers_copy(void *to, const void *from, size_t size) {
-  if (size >= 2 * (size_t)THREAD_BYTES)
+  /* In a virtual machine, starting a thread can take as long as copying 3 MiB. */
+  if (size >= 4 * (size_t)THREAD_BYTES)
     workers_stream(to, from, size, NULL, NULL);
   else if (size)
     memcpy(to, from, size);
