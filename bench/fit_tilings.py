@@ -1,4 +1,7 @@
-"""Fits the costs and trees in src/kernels/fitted.c to the times in tilings.csv. Needs the build's target tiling_model."""
+"""Fits the costs and trees in src/kernels/fitted.c to the times in tilings.csv.
+
+Needs the build's target tiling_model.
+"""
 
 import argparse
 import csv
@@ -115,7 +118,8 @@ class Series:
         members = [self.products == product for product in np.unique(self.products)]
         ratios = [self.times[m][predicted[m].argmin()] / self.times[m].min() for m in members]
         where = "in a run" if self.in_run else "alone"
-        return f"{self.name}: {len(self.times)} samples {where}; slower than the best by {np.mean(ratios) - 1:.1%} on average"
+        loss = np.mean(ratios) - 1
+        return f"{self.name}: {len(self.times)} samples {where}; slower than the best by {loss:.1%} on average"
 
 
 def fit(model: ctypes.CDLL, kind: int, lines: list[list[str]]) -> Floats:
