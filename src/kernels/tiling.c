@@ -231,13 +231,15 @@ bool tiling_retreat(Tiling *t, int64_t k, int element_bytes, const Target *targe
   int cell_bytes = t->matrix ? 16 : 4 * element_bytes;
   Tile tile = tiling_tile(t, k, cell_bytes, target);
   double before = cost_registers(&p, t, &tile, target), registers = before;
-  /* Each try costs a compilation, so it should save a good part. */
+  double allowed = kernel_registers(device, target->subgroup_size, tile.threads);
+  /* Each try costs a compilation, so it should save a good part. More threads save nothing if each gets fewer. */
   for (int which = 0; registers > 0.85 * before;) {
     Tiling next = *t;
     if (!shrink(&next, which++)) break;
     tile = tiling_tile(&next, k, cell_bytes, target);
     if (!tile.cells || tile.threads > MOST_THREADS || tile.threads % MAX(t->subgroup_size, 1) ||
         !kernel_fills_unit(device, tile.threads, 16 * (int64_t)tile.cells) ||
+        kernel_registers(device, target->subgroup_size, tile.threads) < allowed ||
         cost_registers(&p, &next, &tile, target) >= registers)
       continue;
     *t = next;

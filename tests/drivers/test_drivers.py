@@ -89,6 +89,7 @@ def test_resnet50_compiles_quickly_and_alike_from_the_cache(build, arguments, tm
     print(f"{target} {precision}: {cold.compiled} kernels in {cold.seconds:.1f} s, {warm.seconds:.1f} s from the cache")
     assert_kernels_fit(target, cold)
     assert cold.kernels == warm.kernels
+    assert cold.compiled <= 1.2 * len(cold.kernels), "many first schedules spilled"
     assert cold.seconds <= MOST_SECONDS or SUITE.endswith("arm64")
 
 

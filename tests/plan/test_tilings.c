@@ -56,6 +56,18 @@ static void every_small_product_has_a_tiling(void **state) {
   try_small_products(0x8086, 0x56a0, 16, 8);
 }
 
+static void a_tiling_that_spills_keeps_its_share_of_a_small_register_file(void **state) {
+  (void)state;
+  Adapter gpu = describe(0x5143, 0, 64, 4);
+  Target target = {.device = &gpu.info, .subgroup_size = 64};
+  Tiling t = {.rows = 8, .cols = 2, .steps = 4, .teams_m = 8, .teams_n = 32, .teams_k = 1, .ring = 2};
+  t.depth = t.split = t.taps = 1;
+  int tries = 0;
+  for (; tiling_retreat(&t, 512, 4, &target) && !t.direct; tries++)
+    assert_true(tiling_tile(&t, 512, 16, &target).threads <= 256);
+  assert_true(tries >= 3);
+}
+
 /* The estimate of the chosen tiling, over what the costs alone give for the problem's own size. */
 static double relative_estimate(const Problem *p, uint32_t product) {
   Adapter gpu = describe(0x10de, product, 32, 132);
@@ -95,6 +107,7 @@ static void the_bounds_hold_for_a_class_without_end(void **state) {
 
 int main(void) {
   const struct CMUnitTest tilings[] = {cmocka_unit_test(every_small_product_has_a_tiling),
+                                       cmocka_unit_test(a_tiling_that_spills_keeps_its_share_of_a_small_register_file),
                                        cmocka_unit_test(trees_correct_only_hopper_and_not_by_much),
                                        cmocka_unit_test(the_bounds_hold_for_a_class_without_end)};
   return cmocka_run_group_tests(tilings, NULL, NULL);
